@@ -1,0 +1,158 @@
+"""Runs every program on every allocator in turn, and judges millpond against its targets."""
+
+import argparse
+import random
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from statistics import median
+
+import measure
+import peers
+from measure import Command, Run
+from peers import FLOOR, OURS, PROGRAMS, RELEASE, Allocator, c_program
+
+Results = dict[str, Run]
+#: What was compared, millpond's figure, and the most that the target allows.
+Check = tuple[str, float, float]
+LINKED = "millpond, linked"
+
+
+def rivals(results: Results) -> list[Run]:
+    return [run for name, run in results.items() if name not in (OURS, LINKED)]
+
+
+def program_targets(results: Results) -> Iterator[Check]:
+    ours, floor = results[OURS], results[FLOOR]
+    fastest = min(run.seconds for run in rivals(results))
+    fast = [run for run in rivals(results) if run.seconds <= 1.1 * fastest]
+    allowed = max(16, min(run.peak_mib - floor.peak_mib for run in fast) / 2)
+    yield "time over the fastest peer's", ours.seconds / fastest, 1
+    yield "peak MiB above the floor", ours.peak_mib - floor.peak_mib, allowed
+    yield "idle MiB above the floor", ours.idle_mib - floor.idle_mib, 32
+
+
+def replacement_targets(results: Results) -> Iterator[Check]:
+    ours = results[OURS]
+    for peer in ("mimalloc", "tcmalloc"):
+        yield f"time over {peer}'s", ours.seconds / results[peer].seconds, 0.5
+    yield "resident over live peak", ours.peak_mib * 2**20 / int(ours.checksum), 1.03
+
+
+def small_targets(results: Results) -> Iterator[Check]:
+    yield "time over mimalloc's", results[OURS].seconds / results["mimalloc"].seconds, 1.05
+
+
+def sparse_targets(results: Results) -> Iterator[Check]:
+    yield "peak MiB", results[OURS].peak_mib, 100
+
+
+@dataclass
+class Case:
+    command: Command
+    targets: Callable[[Results], Iterator[Check]] = program_targets
+    #: The same program with `millpond::Allocator` linked in.
+    linked: Command | None = None
+
+
+def cases() -> dict[str, Case]:
+    python = ["timestep", "attention", "arrays", "vision", "training"]
+    replace = c_program("replace")
+    return {
+        **{name: Case([sys.executable, PROGRAMS / f"{name}.py"]) for name in python},
+        **{
+            f"candle-{name}": Case(
+                [RELEASE / "candle-malloc", name], linked=[RELEASE / "candle-linked", name]
+            )
+            for name in ("attention", "decoder")
+        },
+        "pipeline": Case([c_program("pipeline")]),
+        "buffers": Case([replace, "8", "16", "100000", "64", "2048"]),
+        "replace": Case([replace, "1", "64", "4000", "256", "131072"], replacement_targets),
+        **{f"small-{n}": Case([c_program("small"), str(n)], small_targets) for n in (1, 2, 32)},
+        **{
+            f"sparse-{call}": Case([c_program("sparse"), call], sparse_targets)
+            for call in ("malloc", "calloc")
+        },
+    }
+
+
+def in_turns(allocators: list[Allocator], rounds: int) -> Iterator[Allocator]:
+    order = random.Random(0)
+    for _ in range(rounds):
+        yield from order.sample(allocators, len(allocators))
+
+
+def run_case(case: Case, allocators: list[Allocator], rounds: int) -> Iterator[Check]:
+    runner = measure.Runner(idle=case.targets is program_targets)
+    allocators = allocators + [Allocator(LINKED)] * bool(case.linked)
+    runs: dict[str, list[Run]] = {allocator.name: [] for allocator in allocators}
+    for allocator in in_turns(allocators, rounds):
+        command = case.linked if case.linked and allocator.name == LINKED else case.command
+        runs[allocator.name].append(runner.run(command, allocator))
+    runner.reap(wait=True)
+
+    checksums = {run.checksum for some in runs.values() for run in some}
+    if len(checksums) > 1:
+        raise SystemExit(f"the results differ between runs: {checksums}")
+    results = {}
+    print("| allocator | seconds | range | peak MiB | idle MiB |\n|---|---|---|---|---|")
+    for name, some in runs.items():
+        times = [run.seconds for run in some]
+        peak, idle = median(run.peak_mib for run in some), median(run.idle_mib for run in some)
+        results[name] = Run(median(times), peak, some[0].checksum, idle)
+        spread = f"{min(times):.2f}-{max(times):.2f}"
+        print(f"| {name} | {median(times):.3f} | {spread} | {peak:.0f} | {idle:.0f} |")
+    return case.targets(results)
+
+
+def run_exit(allocators: list[Allocator], rounds: int) -> Iterator[Check]:
+    runs: dict[str, list[tuple[float, float]]] = {allocator.name: [] for allocator in allocators}
+    for allocator in in_turns(allocators, rounds):
+        runs[allocator.name].append(measure.exit_seconds([c_program("exit")], allocator))
+    print("| allocator | ms from the first free | ms from the last |\n|---|---|---|")
+    totals = {}
+    for name, some in runs.items():
+        totals[name], rest = (median(column) * 1000 for column in zip(*some, strict=True))
+        print(f"| {name} | {totals[name]:.1f} | {rest:.1f} |")
+    # An allocator that unmaps in `free` has done its exit's work early.
+    yield "freeing and exit over the fastest peer's", totals.pop(OURS) / min(totals.values()), 1
+
+
+def run_startup(_: list[Allocator], rounds: int) -> Iterator[Check]:
+    launcher: Command = [RELEASE / "millpond", "run", "--"]
+    pairs = [
+        (measure.startup(["cat"]), measure.startup([*launcher, "cat"])) for _ in range(50 * rounds)
+    ]
+    yield "added ms", median(ours[0] - plain[0] for plain, ours in pairs), 3
+    yield "added MiB", median(ours[1] - plain[1] for plain, ours in pairs), 4
+
+
+def main() -> int:
+    ordinary, special = cases(), {"exit": run_exit, "startup": run_startup}
+    known = [*ordinary, *special]
+    parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"some of: {', '.join(known)}")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", action="append", help="run this allocator, and judge nothing")
+    options = parser.parse_args()
+    if unknown := set(options.cases) - set(known):
+        parser.error(f"unknown cases: {', '.join(sorted(unknown))}")
+    allocators = [each for each in peers.allocators() if each.name in (options.only or [each.name])]
+
+    missed = 0
+    for name in options.cases or known:
+        print(f"\n## {name}\n", flush=True)
+        if name in ordinary:
+            checks = run_case(ordinary[name], allocators, options.rounds)
+        else:
+            checks = special[name](allocators, options.rounds)
+        for what, figure, most in () if options.only else checks:
+            missed += not figure <= most
+            print(f"- {what}: {figure:.3f}, at most {most:.2f}: {'met' if figure <= most else 'MISSED'}")
+        sys.stdout.flush()
+    return int(missed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

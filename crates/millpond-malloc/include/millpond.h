@@ -1,0 +1,48 @@
+/* Reaches the heap that `millpond run` preloaded. Nothing is linked: look the entry point up once,
+ * and do without if it is missing.
+ *
+ *     millpond_heap_fn *find = (millpond_heap_fn *)dlsym(RTLD_DEFAULT, "millpond_heap");
+ *     const struct millpond_heap *heap = find ? find(MILLPOND_HEAP_VERSION) : NULL;
+ *
+ * Later versions only add members at the ends of these structures. All calls are thread-safe. */
+#ifndef MILLPOND_H
+#define MILLPOND_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define MILLPOND_HEAP_VERSION 1
+
+/* In bytes. */
+struct millpond_stats {
+    size_t live;      /* what counts toward the limit: large plus small */
+    size_t peak_live; /* the most that live has been */
+    size_t large;     /* live blocks of 64 KiB and more, whether written or not */
+    size_t small;     /* the pages that hold smaller objects */
+    size_t cached;    /* freed large blocks that are kept for reuse */
+    size_t reused;    /* ever served from the cache, or kept by realloc without copying */
+    size_t moved;     /* the part of reused that was moved to other addresses */
+    size_t released;  /* ever returned to the system */
+    size_t limit;     /* zero for none */
+};
+
+struct millpond_heap {
+    uint32_t version;
+    /* Fills `size` bytes; pass sizeof(struct millpond_stats). */
+    void (*stats)(struct millpond_stats *into, size_t size);
+    /* Returns the cache to the system, and says how many bytes that was. */
+    size_t (*trim)(void);
+};
+
+/* NULL if the library is older than `version`. */
+typedef const struct millpond_heap *millpond_heap_fn(uint32_t version);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,12 @@
+//! The library that `millpond run` preloads: glibc's malloc interface and C++'s operators.
+#![cfg(all(target_os = "linux", target_env = "gnu"))]
+#![cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+
+mod caller;
+mod inspect;
+mod interface;
+mod lifecycle;
+mod malloc;
+mod namespaces;
+mod operators;
+mod symbol;

@@ -1,0 +1,97 @@
+use std::alloc::{GlobalAlloc, Layout};
+use std::sync::Once;
+
+use super::gate::{self, MALLOC_ALIGN};
+use super::large::Request;
+use super::process::{self, Caller};
+use super::{Stats, route};
+use crate::Settings;
+
+/// The host allocator, for Rust programs on Linux.
+///
+/// ```
+/// #[global_allocator]
+/// static ALLOCATOR: millpond::Allocator = millpond::Allocator;
+///
+/// drop(vec![1u8; 100 << 20]);
+/// assert!(ALLOCATOR.stats().cached >= 96 << 20);
+/// ALLOCATOR.trim();
+/// assert!(ALLOCATOR.stats().cached < 1 << 20);
+/// ```
+///
+/// All values of this type share one heap. It reads its [`Settings`] from the environment at the
+/// first allocation. Memory that C libraries take from `malloc` does not pass through it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Allocator;
+
+impl Allocator {
+    /// The same as `Allocator`.
+    pub const fn new() -> Self {
+        Self
+    }
+
+    /// The heap's figures now.
+    pub fn stats(&self) -> Stats {
+        super::stats()
+    }
+
+    /// Returns the cache to the system without waiting for it to go idle, and says how many bytes
+    /// that was.
+    pub fn trim(&self) -> usize {
+        configure();
+        super::trim()
+    }
+}
+
+fn configure() {
+    static CONFIGURED: Once = Once::new();
+    CONFIGURED.call_once(|| process::configure(Settings::from_environment()));
+}
+
+#[inline(never)]
+fn allocate(layout: Layout, zeroed: bool) -> *mut u8 {
+    configure();
+    route::allocate(Request { size: layout.size(), align: layout.align(), zeroed }, Caller::Program)
+}
+
+// SAFETY: `route` hands out disjoint blocks of the size and alignment asked for, and never unwinds
+// short of a bug. Every pointer that comes back is ours, so none is foreign.
+unsafe impl GlobalAlloc for Allocator {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        let slow = || allocate(layout, false);
+        if layout.align() <= MALLOC_ALIGN { gate::allocate(layout.size(), slow) } else { slow() }
+    }
+
+    #[inline]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        let slow = || allocate(layout, true);
+        if layout.align() <= MALLOC_ALIGN {
+            route::allocate_zeroed_or(layout.size(), slow)
+        } else {
+            slow()
+        }
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, object: *mut u8, _: Layout) {
+        // SAFETY: the caller gives up a live object.
+        unsafe { route::free_or(object, || _ = route::free(object, Caller::Program)) }
+    }
+
+    #[inline]
+    unsafe fn realloc(&self, object: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        let request = Request { size, align: layout.align(), zeroed: false };
+        // SAFETY: the caller passes a live object, with the alignment that it was made with.
+        unsafe {
+            let slow = || {
+                route::reallocate(object, request, Caller::Program).unwrap_or(std::ptr::null_mut())
+            };
+            if layout.align() <= MALLOC_ALIGN {
+                route::reallocate_or(object, size, slow)
+            } else {
+                slow()
+            }
+        }
+    }
+}

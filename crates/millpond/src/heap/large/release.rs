@@ -1,0 +1,180 @@
+//! What becomes of freed memory: kept for reuse, or returned to the system.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Heap;
+use super::blocks::Block;
+use super::mappings::Mappings;
+use crate::os::{FRAME, KIB, MIB, Os};
+use crate::placement::{Extent, Id, Kind, Offset, Span};
+
+/// The cache that may remain while the heap grows: the free ends of partly live frames. Dropping
+/// those splits huge pages, so it is done only when they add up.
+const LEAST_SLACK: usize = 8 * MIB;
+const LIVE_PER_SLACK: usize = 64;
+/// A smaller gap is not worth splitting a huge page for.
+const SMALLEST_DROPPED: usize = 32 * KIB;
+/// Up to this much is cached without asking the kernel whether it is resident, so that a buffer
+/// which is allocated, barely used and freed in a loop costs no system call.
+const CACHED_ON_TRUST: usize = 32 * MIB;
+/// How many extents of one to two frames are searched for a whole frame.
+const SEARCHED: usize = 16;
+
+impl<O: Os> Heap<O> {
+    pub fn slack(&self) -> usize {
+        // Frames on trial may never be written, so they earn no slack.
+        let resident = self.ledger.large().saturating_sub(self.trials.bytes());
+        LEAST_SLACK.max(resident / LIVE_PER_SLACK)
+    }
+
+    /// Returns as much of the cache as is about to become resident elsewhere, so that the process
+    /// grows only when the cache is down to the slack.
+    pub fn make_room(&self, growth: usize) {
+        self.release(growth.min(self.cached().saturating_sub(self.slack())));
+    }
+
+    pub fn fit_cache_under_limit(&self) {
+        self.release(self.cached().saturating_sub(self.ledger.room()));
+    }
+
+    pub fn trim(&self) {
+        self.empty_stash();
+        self.release(self.cached());
+    }
+
+    pub fn empty_stash(&self) {
+        self.stash.empty(|block| self.retire(block));
+    }
+
+    /// Returns `bytes` of the cache or a little more, whole frames first.
+    #[inline]
+    pub fn release(&self, mut bytes: usize) {
+        while bytes > 0 {
+            let frames = self.take_idle_frames(bytes.next_multiple_of(FRAME));
+            let Some((id, span)) = frames.or_else(|| self.take_largest_gap()) else { return };
+            if !self.drop_memory(id, span) {
+                return;
+            }
+            bytes = bytes.saturating_sub(span.len());
+        }
+    }
+
+    /// Takes a block that the program no longer has off the ledger and into the cache.
+    pub(super) fn retire(&self, block: Block) {
+        self.ledger.refund_large(block.span.len());
+        if block.fresh && self.cached() + block.span.len() > CACHED_ON_TRUST {
+            self.cache_only_what_is_resident(block);
+        } else {
+            self.lock().extents.give(block.id, Kind::Warm);
+        }
+    }
+
+    fn cache_only_what_is_resident(&self, block: Block) {
+        let sparse = block.span.pieces(FRAME).find(|&part| self.os.present(part) < part.len() / 2);
+        let unused =
+            Span::between(sparse.map_or(block.span.end, |part| part.start), block.span.end);
+        // A last page or two is usually just the margin.
+        let worthwhile = unused.len() >= SMALLEST_DROPPED;
+        let Some(mut state) = worthwhile.then(|| self.lock_with_room()).flatten() else {
+            self.lock().extents.give(block.id, Kind::Warm);
+            return;
+        };
+        let whole = state.extents.give(block.id, Kind::Warm);
+        let frames = unused.inner(FRAME);
+        // Its ends share frames with other blocks, whose huge pages should stay whole.
+        let dropped = if frames.is_empty() { unused } else { frames };
+        let id = state.extents.take(whole.id, dropped);
+        drop(state);
+        self.drop_memory(id, dropped);
+    }
+
+    /// Takes a run of cached whole frames, of at most `most` bytes. Short runs go first, since
+    /// long ones can serve a request where they are.
+    pub(super) fn take_idle_frames(&self, most: usize) -> Option<(Id, Span)> {
+        let mut state = self.lock_with_room()?;
+        let extents = &mut state.extents;
+        let short = extents.rising(Kind::Warm, FRAME).take(SEARCHED);
+        let extent = short
+            .chain(extents.rising(Kind::Warm, 2 * FRAME))
+            .find(|extent| !extent.span.inner(FRAME).is_empty())?;
+        let frames = extent.span.inner(FRAME).prefix(most);
+        Some((extents.take(extent.id, frames), frames))
+    }
+
+    fn take_largest_gap(&self) -> Option<(Id, Span)> {
+        let mut state = self.lock_with_room()?;
+        let Extent { id, span, .. } = state.extents.falling(Kind::Warm).next()?;
+        (span.len() >= SMALLEST_DROPPED).then(|| (state.extents.take(id, span), span))
+    }
+
+    /// Gives back a taken extent, of which the frames `moved` have left and the rest is warm.
+    pub(super) fn give_back_partly_moved(&self, id: Id, moved: Span) {
+        if moved.is_empty() {
+            self.lock().extents.give(id, Kind::Warm);
+        } else if let Some(mut state) = self.lock_with_room() {
+            let whole = state.extents.give(id, Kind::Warm);
+            let id = state.extents.take(whole.id, moved);
+            state.extents.give(id, Kind::Vacant);
+        }
+        // Without nodes to describe it, it stays taken for good.
+    }
+
+    /// Frees a taken extent without its memory. False if the system keeps that, as when locked.
+    fn drop_memory(&self, id: Id, span: Span) -> bool {
+        if span == span.inner(FRAME) && self.may_leave_holes() && self.unmap(span) {
+            self.lock().extents.give(id, Kind::Vacant);
+        } else {
+            self.keep_partly_dropped_frames_small(span);
+            if !self.os.discard(span) {
+                self.lock().extents.give(id, Kind::Warm);
+                return false;
+            }
+            self.give_back_hollow(id);
+        }
+        self.released.fetch_add(span.len(), Relaxed);
+        true
+    }
+
+    /// Frames that became hollow piece by piece are unmapped once they are hollow all through.
+    fn give_back_hollow(&self, id: Id) {
+        let room = self.may_leave_holes().then(|| self.lock_with_room()).flatten();
+        let Some(mut state) = room else {
+            self.lock().extents.give(id, Kind::Hollow);
+            return;
+        };
+        let hollow = state.extents.give(id, Kind::Hollow);
+        let frames = hollow.span.inner(FRAME);
+        if !frames.is_empty() {
+            let id = state.extents.take(hollow.id, frames);
+            drop(state);
+            let kind = if self.unmap(frames) { Kind::Vacant } else { Kind::Hollow };
+            self.lock().extents.give(id, kind);
+        }
+    }
+
+    /// Otherwise khugepaged fills them again.
+    fn keep_partly_dropped_frames_small(&self, dropped: Span) {
+        let cut = |at: &Offset| *at != at.down(FRAME);
+        for at in [dropped.start, dropped.end].into_iter().filter(cut) {
+            if self.os.has_huge_pages() && self.may_leave_holes() {
+                self.put_on_trial(Span::at(at.down(FRAME), FRAME));
+            }
+        }
+    }
+
+    pub(super) fn unmap(&self, frames: Span) -> bool {
+        self.mappings.spend();
+        self.trials.dismiss(self.os.zone(), frames);
+        self.os.unmap(frames)
+    }
+
+    /// Whether the process can spare the mappings that a hole or a change of advice may cost.
+    pub fn may_leave_holes(&self) -> bool {
+        self.mappings.supply(&self.os) != Mappings::Exhausted
+    }
+
+    /// Notes a call that may have added mappings, made outside this heap.
+    pub fn spend_mappings(&self) {
+        self.mappings.spend();
+    }
+}
