@@ -53,22 +53,25 @@ class Case:
     targets: Callable[[Results], Iterator[Check]] = program_targets
     #: The same program with `millpond::Allocator` linked in.
     linked: Command | None = None
+    #: Memory to warm up first. It would be cold again by the end of Python's imports.
+    warmed_mib: int = 0
 
 
 def cases() -> dict[str, Case]:
     python = ["timestep", "attention", "arrays", "vision", "training"]
-    replace = c_program("replace")
     return {
         **{name: Case([sys.executable, PROGRAMS / f"{name}.py"]) for name in python},
         **{
             f"candle-{name}": Case(
-                [RELEASE / "candle-malloc", name], linked=[RELEASE / "candle-linked", name]
+                [RELEASE / "candle-malloc", name],
+                linked=[RELEASE / "candle-linked", name],
+                warmed_mib=mib,
             )
-            for name in ("attention", "decoder")
+            for name, mib in (("attention", 1024), ("decoder", 256))
         },
-        "pipeline": Case([c_program("pipeline")]),
-        "buffers": Case([replace, "8", "16", "100000", "64", "2048"]),
-        "replace": Case([replace, "1", "64", "4000", "256", "131072"], replacement_targets),
+        "pipeline": Case([c_program("pipeline")], warmed_mib=768),
+        "buffers": Case([c_program("buffers")], warmed_mib=256),
+        "replace": Case([c_program("replace")], replacement_targets, warmed_mib=2048),
         **{f"small-{n}": Case([c_program("small"), str(n)], small_targets) for n in (1, 2, 32)},
         **{
             f"sparse-{call}": Case([c_program("sparse"), call], sparse_targets)
@@ -84,7 +87,7 @@ def in_turns(allocators: list[Allocator], rounds: int) -> Iterator[Allocator]:
 
 
 def run_case(case: Case, allocators: list[Allocator], rounds: int) -> Iterator[Check]:
-    runner = measure.Runner(idle=case.targets is program_targets)
+    runner = measure.Runner(case.targets is program_targets, case.warmed_mib)
     allocators = allocators + [Allocator(LINKED)] * bool(case.linked)
     runs: dict[str, list[Run]] = {allocator.name: [] for allocator in allocators}
     for allocator in in_turns(allocators, rounds):

@@ -1,5 +1,6 @@
 """Runs one program on one allocator, and watches its memory from outside."""
 
+import mmap
 import re
 import select
 import subprocess
@@ -29,15 +30,26 @@ def status_mib(pid: int, name: str = "RssAnon") -> float:
     return int(found[1]) / 1024 if found else 0.0
 
 
+def warm_up_memory(mib: int) -> None:
+    """A virtual machine may hand free memory back to its host, and then pay 60 times the usual
+    price to touch it again. Without this, a run's time depends on what ran before it."""
+    with mmap.mmap(-1, mib << 20, flags=mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        memory[:: 2 << 20] = bytes(mib // 2)
+
+
 class Runner:
     """A program that has finished idles while the next one runs, and is ended between runs."""
 
-    def __init__(self, idle: bool) -> None:
+    def __init__(self, idle: bool, warmed_mib: int) -> None:
         self.idle = idle
+        self.warmed_mib = warmed_mib
         self.idling: list[tuple[subprocess.Popen[str], threading.Timer]] = []
 
     def run(self, command: Command, allocator: Allocator) -> Run:
         self.reap(wait=False)
+        if self.warmed_mib:
+            warm_up_memory(self.warmed_mib)
         pipe = subprocess.PIPE
         environment = allocator.environment()
         process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment)

@@ -1,11 +1,13 @@
 /* A data loader: two threads decode samples into buffers that they grow with realloc, and two
- * others batch and free them. So blocks die on another thread than they were born on. */
+ * others batch and free them, keeping the last few batches as a prefetcher does.
+ * So blocks die on another thread than they were born on. */
 #include <unistd.h>
 
 #include "report.h"
 
-#define SAMPLES 2400
+#define SAMPLES 1600
 #define BATCH 8
+#define PREFETCHED 4
 
 struct sample { unsigned char *bytes; size_t size; };
 static int queue[2][2], done[2][2];
@@ -21,13 +23,14 @@ static void decode(int lane) {
             sample.size += more;
         }
         char credit;
-        if (i >= 3 * BATCH && read(done[lane][0], &credit, 1) != 1) abort();
+        if (i >= BATCH && read(done[lane][0], &credit, 1) != 1) abort();
         if (write(queue[lane][1], &sample, sizeof sample) != sizeof sample) abort();
     }
 }
 
 static uint64_t batch(int lane) {
     uint64_t sum = 0;
+    unsigned char *ready[PREFETCHED] = {0};
     for (int i = 0; i < SAMPLES / BATCH; i++) {
         struct sample samples[BATCH];
         size_t total = 0, at = 0;
@@ -42,8 +45,10 @@ static uint64_t batch(int lane) {
             if (write(done[lane][1], "", 1) != 1) abort();
         }
         for (at = 0; at < total; at += PAGE) sum += joined[at];
-        free(joined);
+        free(ready[i % PREFETCHED]);
+        ready[i % PREFETCHED] = joined;
     }
+    for (int i = 0; i < PREFETCHED; i++) free(ready[i]);
     return sum;
 }
 

@@ -48,6 +48,7 @@ pub struct Verdict {
 pub struct Bounds {
     quiet: Window,
     unneeded: Window,
+    last_used: Duration,
     /// The least cache since resident memory was last read.
     low_since_reading: usize,
     /// The most that was resident and not cache.
@@ -60,6 +61,7 @@ impl Bounds {
         Self {
             quiet: Window::new(never, 0),
             unneeded: Window::new(never, 0),
+            last_used: never,
             low_since_reading: 0,
             peak: 0,
         }
@@ -95,6 +97,9 @@ impl Bounds {
     }
 
     fn idle(&mut self, sample: &Sample) -> Option<usize> {
+        if sample.swing.low != sample.swing.high {
+            self.last_used = sample.now;
+        }
         self.quiet.swing.include(sample.swing);
         let Swing { low, high } = self.quiet.swing;
         if high - low > high / HARDLY {
@@ -104,7 +109,7 @@ impl Bounds {
             return None;
         }
         self.quiet = Window::new(sample.now, sample.cached);
-        Some(if low == high { low } else { low.saturating_sub(sample.slack) })
+        Some(if sample.now >= self.last_used + QUIET / 2 { sample.cached } else { low.saturating_sub(sample.slack) })
     }
 }
 

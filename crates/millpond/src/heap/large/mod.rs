@@ -13,6 +13,7 @@ mod release;
 mod request;
 mod resize;
 mod site;
+mod slack;
 mod stash;
 mod state;
 #[cfg(test)]
@@ -29,6 +30,7 @@ use self::blocks::{Block, Blocks};
 use self::huge::Trials;
 use self::mappings::MappingBudget;
 use self::request::Shape;
+use self::slack::Slack;
 use self::stash::Stash;
 use self::state::State;
 use super::ledger::Ledger;
@@ -75,6 +77,7 @@ pub struct Heap<O> {
     released: AtomicUsize,
     blocks: Blocks,
     stash: Stash,
+    slack: Slack,
     trials: Trials,
     mappings: MappingBudget,
 }
@@ -91,6 +94,7 @@ impl<O: Os> Heap<O> {
             released: AtomicUsize::new(0),
             blocks: Blocks::new(),
             stash: Stash::new(),
+            slack: Slack::new(),
             trials: Trials::new(),
             mappings: MappingBudget::new(),
         }

@@ -2,16 +2,12 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Heap;
+use super::{Heap, slack};
 use super::blocks::Block;
 use super::mappings::Mappings;
 use crate::os::{FRAME, KIB, MIB, Os};
 use crate::placement::{Extent, Id, Kind, Offset, Span};
 
-/// The cache that may remain while the heap grows: the free ends of partly live frames. Dropping
-/// those splits huge pages, so it is done only when they add up.
-const LEAST_SLACK: usize = 8 * MIB;
-const LIVE_PER_SLACK: usize = 64;
 /// A smaller gap is not worth splitting a huge page for.
 const SMALLEST_DROPPED: usize = 32 * KIB;
 /// Up to this much is cached without asking the kernel whether it is resident, so that a buffer
@@ -23,14 +19,19 @@ const SEARCHED: usize = 16;
 impl<O: Os> Heap<O> {
     pub fn slack(&self) -> usize {
         // Frames on trial may never be written, so they earn no slack.
-        let resident = self.ledger.large().saturating_sub(self.trials.bytes());
-        LEAST_SLACK.max(resident / LIVE_PER_SLACK)
+        self.slack.bytes(self.ledger.large().saturating_sub(self.trials.bytes()))
     }
 
     /// Returns as much of the cache as is about to become resident elsewhere, so that the process
     /// grows only when the cache is down to the slack.
     pub fn make_room(&self, growth: usize) {
-        self.release(growth.min(self.cached().saturating_sub(self.slack())));
+        let wanted = growth.min(self.cached().saturating_sub(slack::LEAST));
+        let missing = wanted.saturating_sub(self.release_from(Self::take_enough_frames, wanted));
+        let excess = self.cached().saturating_sub(self.slack());
+        let dropped = self.release_from(Self::take_largest_gap, missing.min(excess));
+        if dropped > 0 && dropped >= excess {
+            self.slack.give_way(dropped);
+        }
     }
 
     pub fn fit_cache_under_limit(&self) {
@@ -38,6 +39,7 @@ impl<O: Os> Heap<O> {
     }
 
     pub fn trim(&self) {
+        self.slack.forget();
         self.empty_stash();
         self.release(self.cached());
     }
@@ -48,15 +50,21 @@ impl<O: Os> Heap<O> {
 
     /// Returns `bytes` of the cache or a little more, whole frames first.
     #[inline]
-    pub fn release(&self, mut bytes: usize) {
-        while bytes > 0 {
-            let frames = self.take_idle_frames(bytes.next_multiple_of(FRAME));
-            let Some((id, span)) = frames.or_else(|| self.take_largest_gap()) else { return };
-            if !self.drop_memory(id, span) {
-                return;
-            }
-            bytes = bytes.saturating_sub(span.len());
+    pub fn release(&self, bytes: usize) {
+        let in_frames = self.release_from(Self::take_enough_frames, bytes);
+        self.release_from(Self::take_largest_gap, bytes.saturating_sub(in_frames));
+    }
+
+    #[inline]
+    fn release_from(&self, take: fn(&Self, usize) -> Option<(Id, Span)>, bytes: usize) -> usize {
+        let mut released = 0;
+        while released < bytes
+            && let Some((id, span)) = take(self, bytes - released)
+            && self.drop_memory(id, span)
+        {
+            released += span.len();
         }
+        released
     }
 
     /// Takes a block that the program no longer has off the ledger and into the cache.
@@ -101,7 +109,11 @@ impl<O: Os> Heap<O> {
         Some((extents.take(extent.id, frames), frames))
     }
 
-    fn take_largest_gap(&self) -> Option<(Id, Span)> {
+    fn take_enough_frames(&self, bytes: usize) -> Option<(Id, Span)> {
+        self.take_idle_frames(bytes.next_multiple_of(FRAME))
+    }
+
+    fn take_largest_gap(&self, _: usize) -> Option<(Id, Span)> {
         let mut state = self.lock_with_room()?;
         let Extent { id, span, .. } = state.extents.falling(Kind::Warm).next()?;
         (span.len() >= SMALLEST_DROPPED).then(|| (state.extents.take(id, span), span))

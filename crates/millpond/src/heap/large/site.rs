@@ -39,7 +39,11 @@ pub fn choose(extents: &Extents, shape: Shape, recycle: bool) -> Option<(Extent,
         .min_by_key(|&(first, span)| cold_bytes(extents, first, span));
     warmest.or_else(|| {
         let fit = |kind| extents.best_fit(kind, shape.len, shape.align);
-        let (id, span) = fit(Kind::Hollow).or_else(|| fit(Kind::Vacant))?;
+        // A hollow gap is faulted in page by page, while vacant addresses can take an idle frame.
+        let has_frames = |largest: Extent| !largest.span.inner(FRAME).is_empty();
+        let can_move = recycle && extents.falling(Kind::Warm).next().is_some_and(has_frames);
+        let hollow = fit(Kind::Hollow).filter(|&(id, _)| !can_move || has_frames(extents.get(id)));
+        let (id, span) = hollow.or_else(|| fit(Kind::Vacant))?;
         // Starting in the free end of the frame before leaves one partly used frame fewer.
         let neighbour = extents.before(id).filter(|before| recycle && before.kind.is_some());
         let packed = neighbour.and_then(|neighbour| around(extents, neighbour, shape));
