@@ -66,10 +66,14 @@ impl Trials {
         self.set(zone, to, self.set(zone, from, false));
     }
 
+    pub fn holds(&self, zone: Span, frame: Offset) -> bool {
+        let (word, bit) = locate(zone, frame);
+        self.frames.get(word).is_some_and(|word| word.load(Relaxed) & bit != 0)
+    }
+
     /// Returns whether it was on trial.
     fn set(&self, zone: Span, frame: Offset, on_trial: bool) -> bool {
-        let index = (frame - zone.start) / FRAME;
-        let (word, bit) = (index / 64, 1 << (index % 64));
+        let (word, bit) = locate(zone, frame);
         if on_trial {
             self.words_used.fetch_max(word + 1, Relaxed);
             let Some(word) = self.frames.get_or_create(word) else { return false };
@@ -97,6 +101,11 @@ impl Trials {
     fn ceiling(&self) -> usize {
         self.earned_ceiling.load(Relaxed).max(FIRST_CEILING)
     }
+}
+
+fn locate(zone: Span, frame: Offset) -> (usize, u64) {
+    let index = (frame - zone.start) / FRAME;
+    (index / 64, 1 << (index % 64))
 }
 
 impl<O: Os> Heap<O> {

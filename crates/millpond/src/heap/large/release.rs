@@ -78,7 +78,7 @@ impl<O: Os> Heap<O> {
     }
 
     fn cache_only_what_is_resident(&self, block: Block) {
-        let sparse = block.span.pieces(FRAME).find(|&part| self.os.present(part) < part.len() / 2);
+        let sparse = block.span.pieces(FRAME).find(|&part| self.resident(part) < part.len() / 2);
         let unused =
             Span::between(sparse.map_or(block.span.end, |part| part.start), block.span.end);
         // A last page or two is usually just the margin.
@@ -94,6 +94,14 @@ impl<O: Os> Heap<O> {
         let id = state.extents.take(whole.id, dropped);
         drop(state);
         self.drop_memory(id, dropped);
+    }
+
+    fn resident(&self, part: Span) -> usize {
+        match self.os.present(part) {
+            // A table that was only read is present, yet has no memory to reuse.
+            FRAME if self.trials.holds(self.os.zone(), part.start) => self.os.written(part),
+            present => present,
+        }
     }
 
     /// Takes a run of cached whole frames, of at most `most` bytes. Short runs go first, since

@@ -1,0 +1,137 @@
+/* How much memory the process keeps. */
+#include "check.h"
+
+static void *fill_small(size_t bytes) {
+    void **last = NULL;
+    for (size_t i = 0; i < bytes / 256; i++) {
+        void **object = (void **)filled(256, 1);
+        *object = last, last = object;
+    }
+    return last;
+}
+
+static void free_small(void **last) {
+    for (void **next; last; last = next) next = *last, free(last);
+}
+
+CASE(idle_memory_goes_back_and_the_keeper_ends) {
+    CHECK(threads() == 1);
+    for (int round = 0; round < 2; round++) {
+        churn(200);
+        CHECK(resident() > 30 * MIB && stats().moved > 0);
+        EVENTUALLY(resident() < 4 * MIB && threads() == 1);
+    }
+}
+
+CASE(idle_small_objects_go_back_too) {
+    void *objects = fill_small(200 * MIB);
+    CHECK(threads() == 1);
+    free_small(objects);
+    EVENTUALLY(resident() < 24 * MIB && threads() == 1);
+}
+
+CASE(survivors_do_not_pin_their_frames) {
+    static char *blocks[1600];
+    for (size_t i = 0; i < COUNT(blocks); i++) blocks[i] = filled(128 * KIB, 1);
+    for (size_t i = 0; i < COUNT(blocks); i++)
+        if (i % 10) free(blocks[i]);
+    for (int i = 0; i < 10; i++) blocks[10 * i + 1] = filled(18 * MIB, 2);
+    CHECK(peak_resident() < 230 * MIB);
+    for (int i = 0; i < 10; i++) free(blocks[10 * i + 1]);
+    EVENTUALLY(resident() < 26 * MIB);
+    for (size_t i = 0; i < COUNT(blocks); i += 10) CHECK(holds(blocks[i], 128 * KIB, 1));
+}
+
+CASE(large_and_small_share_one_peak) {
+    free(filled(300 * MIB, 1));
+    free_small(fill_small(300 * MIB));
+    free(filled(300 * MIB, 1));
+    CHECK(peak_resident() < 340 * MIB);
+}
+
+CASE(the_cache_gives_way_to_direct_mappings) {
+    free(filled(300 * MIB, 1));
+    for (int i = 0; i < 100; i++) {
+        memset(mmap(NULL, 2 * MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1, 2 * MIB);
+        usleep(2000);
+    }
+    CHECK(peak_resident() < 400 * MIB);
+}
+
+CASE(sparse_tables_stay_cheap) {
+    uint64_t random = 1;
+    for (int zeroed = 0; zeroed < 2; zeroed++) {
+        free(filled(200 * MIB, 1));
+        char *table = zeroed ? calloc(4, GIB) : malloc(4 * GIB);
+        /* Reading maps the kernel's page of zeros, which must not pass for being filled. */
+        CHECK(table && (!zeroed || holds(table, 256 * MIB, 0)));
+        usleep(100000);
+        for (int i = 0; i < 1000; i++) table[draw(&random) % (4 * GIB)] = 1;
+        CHECK(resident() < 32 * MIB);
+        free(table);
+        CHECK(stats().cached < 32 * MIB);
+    }
+}
+
+CASE(a_big_realloc_needs_no_second_copy) {
+    char *block = filled(300 * MIB, 1);
+    filled(MIB, 2);
+    CHECK(holds(realloc(block, 310 * MIB), 300 * MIB, 1));
+    CHECK(stats().moved >= 296 * MIB && peak_resident() < 330 * MIB);
+}
+
+CASE(an_address_limit_set_later_leaves_room) {
+    CHECK(setrlimit(RLIMIT_AS, &(struct rlimit){512 * MIB, 512 * MIB}) == 0);
+    churn(200);
+    free(filled(350 * MIB, 1));
+    void *direct = mmap(NULL, 300 * MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(direct != MAP_FAILED && malloc(300 * MIB) == NULL && errno == ENOMEM);
+    munmap(direct, 300 * MIB);
+    size_t total = 0;
+    while (malloc(500)) total += 500;
+    CHECK(errno == ENOMEM && total > 400 * MIB);
+}
+
+CASE(scarce_mappings_are_left_to_the_program) {
+    size_t limit, page = getpagesize();
+    CHECK(fscanf(fopen("/proc/sys/vm/max_map_count", "r"), "%zu", &limit) == 1);
+    char *pages = mmap(NULL, limit * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    size_t next = 0;
+    for (; next < limit - 150; next += 2) CHECK(mprotect(pages + next * page, page, PROT_READ) == 0);
+    churn(1000);
+    CHECK(stats().moved == 0 && peak_resident() < stats().peak_live + 32 * MIB);
+    for (; next < limit - 100; next += 2) CHECK(mprotect(pages + next * page, page, PROT_READ) == 0);
+}
+
+CASE(nothing_moves_once_mpi_is_loaded) {
+    churn(200);
+    size_t moved = stats().moved;
+    CHECK(moved > 0 && dlopen("libmpi.so.40", RTLD_NOW));
+    malloc_trim(0);
+    churn(200);
+    CHECK(stats().moved == moved);
+}
+
+CASE(moves_are_off) {
+    churn(200);
+    CHECK(stats().moved == 0 && peak_resident() < stats().peak_live + 32 * MIB);
+}
+
+/* Run with a limit of 100 MiB. */
+CASE(large_blocks_meet_the_limit) {
+    free(filled(90 * MIB, 1));
+    char *block = filled(60 * MIB, 1);
+    CHECK(malloc(60 * MIB) == NULL && errno == ENOMEM && resident() < 70 * MIB);
+    CHECK(realloc(block, 110 * MIB) == NULL && holds(realloc(block, 90 * MIB), 60 * MIB, 1));
+    CHECK(stats().limit == 100 * MIB);
+}
+
+CASE(small_objects_meet_the_limit) {
+    void **last = NULL;
+    size_t total = 0;
+    free(filled(90 * MIB, 1));
+    for (void **object; (object = malloc(256)); total += 256) *object = last, last = object;
+    CHECK(errno == ENOMEM && total > 90 * MIB && total <= 100 * MIB && peak_resident() < 120 * MIB);
+    free_small(last);
+    filled(90 * MIB, 1);
+}
