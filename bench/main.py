@@ -152,7 +152,8 @@ def main() -> int:
             checks = special[name](allocators, options.rounds)
         for what, figure, most in () if options.only else checks:
             missed += not figure <= most
-            print(f"- {what}: {figure:.3f}, at most {most:.2f}: {'met' if figure <= most else 'MISSED'}")
+            verdict = "met" if figure <= most else "MISSED"
+            print(f"- {what}: {figure:.3f}, at most {most:.2f}: {verdict}")
         sys.stdout.flush()
     return int(missed > 0)
 

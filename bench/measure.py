@@ -62,7 +62,9 @@ class Runner:
             raise SystemExit(f"{command} failed on {allocator.name}")
         run = Run(float(report[1]), max(peak, status_mib(process.pid)), report[2])
         if self.idle:
-            timer = threading.Timer(IDLE_S, lambda: setattr(run, "idle_mib", status_mib(process.pid)))
+            timer = threading.Timer(
+                IDLE_S, lambda: setattr(run, "idle_mib", status_mib(process.pid))
+            )
             timer.start()
             self.idling.append((process, timer))
         else:

@@ -9,7 +9,9 @@ from torch import nn
 torch.manual_seed(0)
 rng = random.Random(1)
 layer = nn.TransformerEncoderLayer(256, 8, 1024, dropout=0.0, batch_first=True)
-model = nn.Sequential(nn.Embedding(8000, 256), nn.TransformerEncoder(layer, 4), nn.Linear(256, 8000))
+model = nn.Sequential(
+    nn.Embedding(8000, 256), nn.TransformerEncoder(layer, 4), nn.Linear(256, 8000)
+)
 optimizer = torch.optim.AdamW(model.parameters())
 losses = []
 report.start()

@@ -47,8 +47,9 @@ trait Finish {
 impl Finish for Command {
     fn finish(&mut self) -> Ended {
         let output = self.stdin(Stdio::null()).output();
-        let Output { status, stdout, stderr } =
-            output.unwrap_or_else(|error| panic!("{self:?}: {error}; ./test installs what the tests need"));
+        let Output { status, stdout, stderr } = output.unwrap_or_else(|error| {
+            panic!("{self:?}: {error}; ./test installs what the tests need")
+        });
         let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
         Ended { status, out: text(stdout), err: text(stderr) }
     }

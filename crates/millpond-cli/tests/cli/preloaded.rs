@@ -4,7 +4,12 @@ use std::os::unix::process::ExitStatusExt;
 
 use super::*;
 
-fn case(source: &str, flags: &[&str], options: &[&str], name: &str) -> (tempfile::TempDir, Command) {
+fn case(
+    source: &str,
+    flags: &[&str],
+    options: &[&str],
+    name: &str,
+) -> (tempfile::TempDir, Command) {
     let directory = tempfile::tempdir().unwrap();
     let compiler = if source.ends_with(".cpp") { "c++" } else { "cc" };
     let program = compile(compiler, source, flags, directory.path().join("program"));
@@ -62,7 +67,10 @@ silent_cases! { "process.c":
 
 #[test]
 fn output_is_flushed_when_the_main_thread_ends_first() {
-    assert_eq!(case("process.c", &[], &[], "main_thread_ends_first").1.succeed().out, "flushed at exit");
+    assert_eq!(
+        case("process.c", &[], &[], "main_thread_ends_first").1.succeed().out,
+        "flushed at exit"
+    );
 }
 
 #[test]
@@ -72,7 +80,9 @@ fn moves_can_be_turned_off() {
 
 #[test]
 fn a_wrong_free_of_a_large_block_aborts_with_one_line() {
-    for (name, call) in [("double_free", "free"), ("inner_free", "free"), ("realloc_after_free", "realloc")] {
+    for (name, call) in
+        [("double_free", "free"), ("inner_free", "free"), ("realloc_after_free", "realloc")]
+    {
         let ended = case("contract.c", &[], &[], name).1.finish();
         assert_eq!(ended.status.signal(), Some(libc::SIGABRT));
         assert!(ended.err.starts_with(&format!("millpond: invalid {call} of 0x")), "{}", ended.err);

@@ -21,9 +21,15 @@ fn status_signal_and_process_id_are_the_commands() {
 fn signal_settings_descriptors_and_umask_are_inherited() {
     for setup in ["", "trap '' PIPE HUP; umask 077; exec 0<&- 7</dev/null;"] {
         let show = |launcher: &str| {
-            let script = format!("{setup} {launcher} grep -E 'Sig(Ign|Blk)|Umask' /proc/self/status; {launcher} ls /proc/self/fd");
+            let script = format!(
+                "{setup} {launcher} grep -E 'Sig(Ign|Blk)|Umask' /proc/self/status; {launcher} ls /proc/self/fd"
+            );
             let cache = tempfile::tempdir().unwrap();
-            Command::new("sh").args(["-c", &script]).env("XDG_CACHE_HOME", cache.path()).succeed().out
+            Command::new("sh")
+                .args(["-c", &script])
+                .env("XDG_CACHE_HOME", cache.path())
+                .succeed()
+                .out
         };
         assert_eq!(show(&format!("'{MILLPOND}' run --")), show(""));
     }
@@ -55,7 +61,11 @@ fn another_preloaded_malloc_is_named_and_keeps_working() {
     for library in ["libjemalloc.so.2", "libtcmalloc_minimal.so.4"] {
         let ended = run(&[], ["c++filt", "_Znwm"]).env("LD_PRELOAD", library).succeed();
         assert_eq!(ended.out, "operator new(unsigned long)\n");
-        assert!(ended.err.contains(library) && ended.err.contains("already in LD_PRELOAD"), "{}", ended.err);
+        assert!(
+            ended.err.contains(library) && ended.err.contains("already in LD_PRELOAD"),
+            "{}",
+            ended.err
+        );
     }
 }
 
@@ -69,7 +79,12 @@ fn programs_out_of_reach_are_named_and_still_run() {
         ("cc", "-DOWN_MALLOC", "its own malloc"),
         ("cc", "-fsanitize=address", "a sanitizer"),
     ] {
-        let program = compile(compiler, "hello.c", &[flag, "-Wl,--no-export-dynamic"], directory.path().join("hello"));
+        let program = compile(
+            compiler,
+            "hello.c",
+            &[flag, "-Wl,--no-export-dynamic"],
+            directory.path().join("hello"),
+        );
         let script = directory.path().join("script");
         // Written by a child, or another test's fork could hold it open while it is executed.
         let write = "printf '#!/usr/bin/env %s\\n' \"$0\" > \"$1\" && chmod +x \"$1\"";
@@ -77,7 +92,11 @@ fn programs_out_of_reach_are_named_and_still_run() {
         for command in [&program, &script] {
             let ended = run(&[], [command]).succeed();
             assert_eq!(ended.out, "hello\n");
-            assert!(ended.err.contains(reason) && ended.err.lines().count() == 1, "{flag}: {}", ended.err);
+            assert!(
+                ended.err.contains(reason) && ended.err.lines().count() == 1,
+                "{flag}: {}",
+                ended.err
+            );
         }
     }
 }
@@ -91,7 +110,9 @@ fn a_setuid_program_is_named() {
         std::os::unix::fs::chown(&program, Some(65534), None).unwrap();
         fs::set_permissions(&program, Permissions::from_mode(0o4755)).unwrap();
     }
-    assert!(run(&[], [program.as_os_str(), "--version".as_ref()]).succeed().err.contains("is setuid"));
+    assert!(
+        run(&[], [program.as_os_str(), "--version".as_ref()]).succeed().err.contains("is setuid")
+    );
 }
 
 #[test]
@@ -104,11 +125,20 @@ fn a_command_that_cannot_start_gives_the_shells_status() {
 
 #[test]
 fn a_bad_limit_stops_before_the_command() {
-    for (limit, fault) in [("lots", "such as 512M"), ("512", "give a unit"), ("-1G", "such as"), ("120%", "at most 100")] {
+    for (limit, fault) in [
+        ("lots", "such as 512M"),
+        ("512", "give a unit"),
+        ("-1G", "such as"),
+        ("120%", "at most 100"),
+    ] {
         let by_option = run(&["--limit", limit], ["echo", "ran"]).finish();
         let by_variable = run(&[], ["echo", "ran"]).env("MILLPOND_LIMIT", limit).finish();
         for ended in [by_option, by_variable] {
-            assert!(!ended.status.success() && ended.out.is_empty() && ended.err.contains(fault), "{}", ended.err);
+            assert!(
+                !ended.status.success() && ended.out.is_empty() && ended.err.contains(fault),
+                "{}",
+                ended.err
+            );
         }
     }
 }
@@ -126,6 +156,10 @@ fn stats_are_one_line_for_the_command_and_for_each_heavy_child() {
     let said = shell(&["--stats"], script).succeed().err;
     let [child, command] = said.lines().collect::<Vec<_>>()[..] else { panic!("{said}") };
     assert!(child.starts_with("millpond: dd (pid ") && child.contains("peak live 10"), "{child}");
-    assert!(child.contains(", peak resident 10") && child.contains(", reused ") && child.contains(", moved "));
+    assert!(
+        child.contains(", peak resident 10")
+            && child.contains(", reused ")
+            && child.contains(", moved ")
+    );
     assert!(command.starts_with("millpond: sh (pid "));
 }

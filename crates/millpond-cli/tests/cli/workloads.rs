@@ -53,7 +53,8 @@ for make, error in [(numpy.ones, MemoryError), (bytearray, MemoryError), (torch.
         make(2 << 30)
     except error:
         print(len(make(1 << 20)))";
-    let ended = run(&["--limit", "1GiB"], [python().as_os_str(), "-c".as_ref(), script.as_ref()]).succeed();
+    let ended =
+        run(&["--limit", "1GiB"], [python().as_os_str(), "-c".as_ref(), script.as_ref()]).succeed();
     assert_eq!(ended.out, "1048576\n".repeat(3));
     assert!(ended.err.starts_with("millpond: refused 16.0 GiB: "), "{}", ended.err);
 }

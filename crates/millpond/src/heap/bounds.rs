@@ -109,7 +109,11 @@ impl Bounds {
             return None;
         }
         self.quiet = Window::new(sample.now, sample.cached);
-        Some(if sample.now >= self.last_used + QUIET / 2 { sample.cached } else { low.saturating_sub(sample.slack) })
+        Some(if sample.now >= self.last_used + QUIET / 2 {
+            sample.cached
+        } else {
+            low.saturating_sub(sample.slack)
+        })
     }
 }
 

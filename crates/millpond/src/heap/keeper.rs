@@ -8,6 +8,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::gate::{self, Need};
 use super::{HEAP, process, round, small};
+use crate::os::NoFiles;
 use crate::os::thread::{self, MainThreadWatch, Thread};
 
 const ENDED: u32 = 0;
@@ -89,6 +90,7 @@ impl Control {
 
 fn run() {
     let may_open_files = MAIN_THREAD_LIVES.load(Relaxed) && thread::leave_descriptor_table();
+    let _no_files = (!may_open_files).then(NoFiles::on_this_thread);
     while STATE.load(SeqCst) == RUNNING {
         let Some(pause) = round::make(may_open_files) else { break };
         if !may_open_files {
@@ -103,7 +105,7 @@ fn run() {
     }
     // From here on nobody comes for what is cached, or was freed during the last round.
     small::purge();
-    if told || HEAP.cached() > round::WORTH_A_KEEPER {
+    if told || HEAP.totals().cached > round::WORTH_A_KEEPER {
         HEAP.trim();
     }
 }

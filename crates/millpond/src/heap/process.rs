@@ -45,6 +45,7 @@ pub fn configure(settings: Settings) {
     if let Some(mut control) = keeper::stop() {
         control.watch_main_thread();
     }
+    os::process::at_exit_or_unload(at_unload);
 }
 
 /// False in a child of `vfork` or of a raw `clone`, where no fork handler has run.
@@ -70,10 +71,6 @@ extern "C" fn at_unload() {
         control.forget_main_thread();
     }
 }
-
-#[used]
-#[unsafe(link_section = ".fini_array")]
-static AT_UNLOAD: extern "C" fn() = at_unload;
 
 /// Runs `work` in a process without the keeper, for calls that the kernel grants only then.
 pub fn without_keeper<T>(work: impl FnOnce() -> T) -> T {

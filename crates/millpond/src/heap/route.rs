@@ -41,12 +41,11 @@ fn is_small(request: Request) -> bool {
 /// The fast path of a zeroed allocation with [`MALLOC_ALIGN`].
 #[inline(always)]
 pub fn allocate_zeroed_or(size: usize, slow: impl FnOnce() -> *mut u8) -> *mut u8 {
-    // SAFETY: no preconditions.
-    if gate::admits(size) {
-        unsafe { mi::mi_zalloc(size.max(MALLOC_ALIGN)) }.cast()
-    } else {
-        slow()
+    if !gate::admits(size) {
+        return slow();
     }
+    // SAFETY: no preconditions.
+    unsafe { mi::mi_zalloc(size.max(MALLOC_ALIGN)) }.cast()
 }
 
 /// The fast path of [`free`].
@@ -165,6 +164,7 @@ fn with_small(attempt: impl Fn() -> *mut std::ffi::c_void) -> *mut u8 {
     }
 }
 
+#[inline(never)]
 fn with_large(
     size: usize,
     caller: Caller,

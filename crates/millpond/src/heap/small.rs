@@ -25,10 +25,11 @@ const MARGIN: usize = 24 * MIB;
 
 /// A heap below this size keeps its free slices, and never needs the keeper.
 const MODEST: usize = 16 * MIB;
-/// Huge pages would double a short program's memory. They come with size, or with a busy heap:
-/// mimalloc's heartbeat is a thousand visits to its slow path.
+/// Huge pages cost some 8 MiB. They come with size, or once allocation dominates the program: so
+/// many heartbeats, each a thousand visits to mimalloc's slow path, in so little time.
 const HUGE_FROM: usize = 32 * MIB;
-const HUGE_FROM_HEARTBEATS: usize = 32;
+const BUSY_HEARTBEATS: usize = 16;
+const BUSY_WITHIN_MS: usize = 100;
 /// Growth is reported to the large heap in steps of this size.
 const GROWTH_STEP: usize = 4 * MIB;
 /// Without the keeper, slices are returned as they are freed. After this much it is called in.
@@ -45,6 +46,8 @@ static ZONE: OnceLock<Span> = OnceLock::new();
 static ARENAS: Mutex<Arenas> = Mutex::new(Arenas { used: 0, first: None, huge: false });
 static CAPACITY: AtomicUsize = AtomicUsize::new(0);
 static HEARTBEATS: AtomicUsize = AtomicUsize::new(0);
+static HEARTBEATS_TIMED_MS: AtomicUsize = AtomicUsize::new(0);
+static BUSY: AtomicBool = AtomicBool::new(false);
 static GROWTH: AtomicUsize = AtomicUsize::new(0);
 static RELEASED: AtomicUsize = AtomicUsize::new(0);
 static RELEASED_WITHOUT_KEEPER: AtomicUsize = AtomicUsize::new(0);
@@ -115,7 +118,7 @@ pub fn look_after() {
     if is_running_out() {
         arenas.add();
     }
-    let busy = HEAP.ledger.small() > HUGE_FROM || activity() >= HUGE_FROM_HEARTBEATS;
+    let busy = HEAP.ledger.small() > HUGE_FROM || BUSY.load(Relaxed);
     let promoted = if busy && !arenas.huge { arenas.first } else { None };
     arenas.huge |= busy;
     drop(arenas);
@@ -306,8 +309,12 @@ fn advise(frame: Span, pages: Pages) {
 }
 
 unsafe extern "C" fn on_heartbeat(_: bool, _: c_ulonglong, _: *mut c_void) {
-    if HEARTBEATS.fetch_add(1, Relaxed) + 1 == HUGE_FROM_HEARTBEATS {
-        gate::request(Need::Small);
+    if HEARTBEATS.fetch_add(1, Relaxed).is_multiple_of(BUSY_HEARTBEATS) && !BUSY.load(Relaxed) {
+        let now = HEAP.os.now().as_millis() as usize;
+        if now < HEARTBEATS_TIMED_MS.swap(now, Relaxed) + BUSY_WITHIN_MS {
+            BUSY.store(true, Relaxed);
+            gate::request(Need::Small);
+        }
     }
 }
 

@@ -4,9 +4,12 @@ use std::ffi::CStr;
 use std::fmt::{self, Write};
 use std::ops::ControlFlow;
 use std::os::fd::OwnedFd;
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrayvec::ArrayString;
 use rustix::fs::{Mode, OFlags};
+use rustix::thread::gettid;
 
 /// Small, because `malloc` may be called on a coroutine's stack.
 const BUFFER: usize = 2048;
@@ -18,7 +21,29 @@ pub fn path(parts: fmt::Arguments) -> Option<Path> {
     path.write_fmt(parts).ok().map(|()| path)
 }
 
+/// While this lives, files cannot be opened on the thread that made it. One exists at most.
+pub struct NoFiles(());
+
+static THREAD_WITHOUT_FILES: AtomicI32 = AtomicI32::new(0);
+
+impl NoFiles {
+    pub fn on_this_thread() -> Self {
+        THREAD_WITHOUT_FILES.store(gettid().as_raw_pid(), Relaxed);
+        Self(())
+    }
+}
+
+impl Drop for NoFiles {
+    fn drop(&mut self) {
+        THREAD_WITHOUT_FILES.store(0, Relaxed);
+    }
+}
+
 pub fn open(path: &str) -> Option<OwnedFd> {
+    let barred = THREAD_WITHOUT_FILES.load(Relaxed);
+    if barred != 0 && barred == gettid().as_raw_pid() {
+        return None;
+    }
     let terminated = self::path(format_args!("{path}\0"))?;
     let path = CStr::from_bytes_with_nul(terminated.as_bytes()).ok()?;
     rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()

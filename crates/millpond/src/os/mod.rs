@@ -12,6 +12,7 @@ pub mod thread;
 
 use std::time::Duration;
 
+pub use files::NoFiles;
 pub use home::Home;
 pub use limits::Limits;
 pub use linux::Linux;

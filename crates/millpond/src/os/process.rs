@@ -90,6 +90,11 @@ pub fn abort(message: fmt::Arguments) -> ! {
     std::process::abort()
 }
 
+pub fn at_exit_or_unload(run: extern "C" fn()) {
+    // SAFETY: libc runs the handler, and forgets it, when the code that holds it is unloaded.
+    unsafe { libc::atexit(run) };
+}
+
 /// Has these run around every `fork`: before it, and after it in the parent and in the child.
 pub fn around_fork(before: extern "C" fn(), parent: extern "C" fn(), child: extern "C" fn()) {
     // SAFETY: libc forgets the handlers when the code that holds them is unloaded.

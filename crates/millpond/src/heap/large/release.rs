@@ -2,16 +2,16 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Heap, slack};
 use super::blocks::Block;
 use super::mappings::Mappings;
+use super::{Heap, slack};
 use crate::os::{FRAME, KIB, MIB, Os};
 use crate::placement::{Extent, Id, Kind, Offset, Span};
 
 /// A smaller gap is not worth splitting a huge page for.
 const SMALLEST_DROPPED: usize = 32 * KIB;
-/// Up to this much is cached without asking the kernel whether it is resident, so that a buffer
-/// which is allocated, barely used and freed in a loop costs no system call.
+/// A block up to this size is cached without asking the kernel whether it is resident, as under
+/// glibc, so that buffers which are allocated, barely used and freed cost no system call.
 const CACHED_ON_TRUST: usize = 32 * MIB;
 /// How many extents of one to two frames are searched for a whole frame.
 const SEARCHED: usize = 16;
@@ -70,7 +70,7 @@ impl<O: Os> Heap<O> {
     /// Takes a block that the program no longer has off the ledger and into the cache.
     pub(super) fn retire(&self, block: Block) {
         self.ledger.refund_large(block.span.len());
-        if block.fresh && self.cached() + block.span.len() > CACHED_ON_TRUST {
+        if block.fresh && block.span.len() > CACHED_ON_TRUST {
             self.cache_only_what_is_resident(block);
         } else {
             self.lock().extents.give(block.id, Kind::Warm);
@@ -81,19 +81,17 @@ impl<O: Os> Heap<O> {
         let sparse = block.span.pieces(FRAME).find(|&part| self.resident(part) < part.len() / 2);
         let unused =
             Span::between(sparse.map_or(block.span.end, |part| part.start), block.span.end);
-        // A last page or two is usually just the margin.
-        let worthwhile = unused.len() >= SMALLEST_DROPPED;
+        // Its ends share frames with other blocks, whose huge pages should stay whole.
+        let unused = unused.inner(FRAME);
+        let worthwhile = !unused.is_empty();
         let Some(mut state) = worthwhile.then(|| self.lock_with_room()).flatten() else {
             self.lock().extents.give(block.id, Kind::Warm);
             return;
         };
         let whole = state.extents.give(block.id, Kind::Warm);
-        let frames = unused.inner(FRAME);
-        // Its ends share frames with other blocks, whose huge pages should stay whole.
-        let dropped = if frames.is_empty() { unused } else { frames };
-        let id = state.extents.take(whole.id, dropped);
+        let id = state.extents.take(whole.id, unused);
         drop(state);
-        self.drop_memory(id, dropped);
+        self.drop_memory(id, unused);
     }
 
     fn resident(&self, part: Span) -> usize {

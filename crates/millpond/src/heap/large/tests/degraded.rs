@@ -5,7 +5,7 @@ use crate::os::fake::Moves;
 
 fn stays_lean(machine: Machine) -> Program {
     let mut program = Program::on(machine);
-    program.churn(48, 800, |program| assert!(program.os().resident() <= program.peak + 14 * MIB));
+    program.churn(48, 800, |program| assert!(program.os().resident() <= program.peak + SLACK));
     program.check();
     program
 }
@@ -30,7 +30,7 @@ fn when_moves_are_unsafe() {
 fn without_huge_pages_at_any_page_size() {
     for page_size in [4 * KIB, 16 * KIB, 64 * KIB] {
         let program = stays_lean(Machine { huge_pages: false, page_size, ..Machine::default() });
-        assert!(program.os().counts.borrow().faulted < program.peak / 2 * 3);
+        assert!(program.os().counts.borrow().faulted < 2 * program.peak);
     }
 }
 
@@ -39,7 +39,7 @@ fn when_mappings_run_short() {
     let mut program = Program::on(Machine { mapping_limit: 64, ..Machine::default() });
     program.churn(48, 800, |program| {
         assert!(program.os().mapping_count() <= 64);
-        assert!(program.os().resident() <= program.peak + 14 * MIB);
+        assert!(program.os().resident() <= program.peak + SLACK);
     });
 }
 

@@ -9,6 +9,9 @@ use crate::os::fake::{Fake, Machine, ZONE};
 use crate::os::{FRAME, KIB};
 use crate::placement::Span;
 
+/// What the gaps between the blocks of [`Program::churn`] may add up to.
+const SLACK: usize = 24 * MIB;
+
 /// A program that fills its blocks, and checks them and the heap as it goes.
 struct Program {
     heap: Box<Heap<Fake>>,

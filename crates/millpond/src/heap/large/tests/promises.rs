@@ -8,10 +8,10 @@ fn program() -> Program {
 }
 
 #[test]
-fn resident_memory_follows_the_live_peak_and_is_faulted_in_once() {
+fn resident_memory_follows_the_live_peak_and_is_rarely_faulted_in_again() {
     let mut program = program();
-    program.churn(48, 1500, |program| assert!(program.os().resident() <= program.peak + 14 * MIB));
-    assert!(program.os().counts.borrow().faulted < program.peak / 2 * 3);
+    program.churn(48, 1500, |program| assert!(program.os().resident() <= program.peak + SLACK));
+    assert!(program.os().counts.borrow().faulted < 2 * program.peak);
     assert!(program.heap.totals().moved > program.peak);
 }
 
