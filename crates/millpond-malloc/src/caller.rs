@@ -20,10 +20,20 @@ impl ReturnAddress {
     }
 }
 
+/// The start of `struct r_debug` in `link.h`. Unlike `AT_BASE`, it also knows a loader that was
+/// run as a command.
+#[repr(C)]
+struct LoaderState {
+    _before: [usize; 4],
+    base: *const libc::Elf64_Ehdr,
+}
+
 pub fn find_loader() {
-    // SAFETY: `AT_BASE` is zero or the loader's ELF header, with its program headers mapped too.
+    // SAFETY: glibc's loader defines the symbol. Its base is its ELF header, with its program
+    // headers mapped too.
     let (start, segments) = unsafe {
-        let start = libc::getauxval(libc::AT_BASE) as *const libc::Elf64_Ehdr;
+        let state = libc::dlsym(libc::RTLD_NEXT, c"_r_debug".as_ptr()).cast::<LoaderState>();
+        let start = state.as_ref().map_or(std::ptr::null(), |state| state.base);
         let segments = start.as_ref().map_or(&[][..], |header| {
             let first = start.byte_add(header.e_phoff as usize).cast::<libc::Elf64_Phdr>();
             std::slice::from_raw_parts(first, header.e_phnum.into())
@@ -37,7 +47,7 @@ pub fn find_loader() {
 
 /// Defines `$name`, which takes two words and jumps to `$target` with its own return address as a
 /// third. Called last in an exported function, which the optimiser makes a jump, that is the
-/// address in the exported function's caller; `thread_locals.c` tests it.
+/// address in the exported function's caller; `the_loader_may_free_large_blocks` tests it.
 macro_rules! passing_return_address {
     ($name:ident($($type:ty),*) $(-> $result:ty)? => $target:ident) => {
         #[unsafe(naked)]

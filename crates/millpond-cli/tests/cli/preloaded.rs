@@ -44,6 +44,7 @@ silent_cases! { "bounds.c":
     idle_memory_goes_back_and_the_keeper_ends
     idle_small_objects_go_back_too
     survivors_do_not_pin_their_frames
+    a_locked_page_does_not_keep_the_rest
     large_and_small_share_one_peak
     the_cache_gives_way_to_direct_mappings
     sparse_tables_stay_cheap
@@ -59,7 +60,8 @@ silent_cases! { "process.c":
     threads_come_and_go
     fork_handlers_may_allocate
     fork_leaves_no_cache_and_no_thread
-    the_loader_may_free_large_blocks
+    fork_while_stdio_allocates
+    a_free_during_fork_still_goes_back
     calls_for_lone_threads_still_work
     the_keeper_takes_no_signal_and_no_descriptor
     nothing_is_released_at_exit
@@ -71,6 +73,17 @@ fn output_is_flushed_when_the_main_thread_ends_first() {
         case("process.c", &[], &[], "main_thread_ends_first").1.succeed().out,
         "flushed at exit"
     );
+}
+
+#[test]
+fn the_loader_may_free_large_blocks_also_when_run_as_a_command() {
+    const NAME: &str = "the_loader_may_free_large_blocks";
+    let (directory, mut direct) = case("process.c", &[], &[], NAME);
+    direct.succeed();
+    // A deadlock here has every signal blocked.
+    run(&[], ["timeout", "--signal=KILL", "60", "ld.so", "./program", NAME])
+        .current_dir(&directory)
+        .succeed();
 }
 
 #[test]

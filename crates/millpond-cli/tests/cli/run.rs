@@ -124,6 +124,12 @@ fn a_command_that_cannot_start_gives_the_shells_status() {
 }
 
 #[test]
+fn a_small_program_runs_under_a_tight_address_limit() {
+    let script = format!("ulimit -v 24000 && '{MILLPOND}' run -- seq 9 11 | sort");
+    assert_eq!(Command::new("sh").args(["-c", &script]).succeed().out, "10\n11\n9\n");
+}
+
+#[test]
 fn a_bad_limit_stops_before_the_command() {
     for (limit, fault) in [
         ("lots", "such as 512M"),

@@ -42,6 +42,15 @@ CASE(survivors_do_not_pin_their_frames) {
     for (size_t i = 0; i < COUNT(blocks); i += 10) CHECK(holds(blocks[i], 128 * KIB, 1));
 }
 
+CASE(a_locked_page_does_not_keep_the_rest) {
+    static char *blocks[200];
+    for (size_t i = 0; i < COUNT(blocks); i++) blocks[i] = filled(i % 2 ? 64 * KIB : i == 100 ? 1900 * KIB : MIB, 1);
+    CHECK(mlock(blocks[100], 1) == 0);
+    for (size_t i = 0; i < COUNT(blocks); i += 2) free(blocks[i]);
+    malloc_trim(0);
+    CHECK(resident() < 16 * MIB);
+}
+
 CASE(large_and_small_share_one_peak) {
     free(filled(300 * MIB, 1));
     free_small(fill_small(300 * MIB));

@@ -91,6 +91,55 @@ CASE(fork_leaves_no_cache_and_no_thread) {
     wait_for_success(child);
 }
 
+static FILE *lines;
+
+static void *read_long_line(void *) {
+    char *line = NULL;
+    size_t size = 0;
+    CHECK(getline(&line, &size, lines) == MIB + 1);
+    return line;
+}
+
+static void *flush_all(void *) { return fflush(NULL) ? NULL : lines; }
+
+static void *write_long_line(void *pipe) {
+    usleep(300000);
+    char *line = filled(MIB + 1, 'x');
+    line[MIB] = '\n';
+    CHECK(write(*(int *)pipe, line, MIB + 1) == MIB + 1);
+    return line;
+}
+
+/* fork waits for the list of streams, whose holder waits for a stream, whose holder reallocates. */
+CASE(fork_while_stdio_allocates) {
+    int ends[2];
+    pthread_t reader, flusher, writer;
+    CHECK(pipe(ends) == 0 && (lines = fdopen(ends[0], "r")));
+    pthread_create(&writer, NULL, write_long_line, &ends[1]);
+    pthread_create(&reader, NULL, read_long_line, NULL), usleep(100000);
+    pthread_create(&flusher, NULL, flush_all, NULL), usleep(100000);
+    pid_t child = fork();
+    if (child == 0) exit(0);
+    wait_for_success(child);
+}
+
+static void *free_soon(void *block) {
+    usleep(1000);
+    free(block);
+    return NULL;
+}
+
+CASE(a_free_during_fork_still_goes_back) {
+    pthread_t freeing;
+    char *block = filled(200 * MIB, 1);
+    free(filled(400 * MIB, 1));
+    pthread_create(&freeing, NULL, free_soon, block);
+    pid_t child = fork();
+    if (child == 0) _exit(0);
+    wait_for_success(child);
+    EVENTUALLY(resident() < 16 * MIB);
+}
+
 /* The loader frees a thread's storage while it holds the lock that pthread_create needs. */
 CASE(the_loader_may_free_large_blocks) {
     void *(*use)(void *) = dlsym(dlopen("./plugin.so", RTLD_NOW), "use_thread_local");

@@ -27,6 +27,16 @@ pub enum Need {
     Round = 4,
 }
 
+/// How far mimalloc's answer to a request for one slice can be trusted.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Supply {
+    /// No arena could be added in time, so a refusal is not final.
+    RunningOut,
+    /// A limit is in force.
+    Limited,
+    Unlimited,
+}
+
 pub struct Needs(u32);
 
 impl Needs {
@@ -40,7 +50,6 @@ impl Needs {
 struct Gate {
     most_tiny: AtomicUsize,
     most_small: AtomicUsize,
-    /// Also zero while a tiny request could be refused.
     most_certain: AtomicUsize,
     zone_len: AtomicUsize,
     zone_start: AtomicUsize,
@@ -108,7 +117,7 @@ fn unlikely() {}
 
 #[inline]
 pub fn is_open() -> bool {
-    GATE.most_small.load(Relaxed) != 0
+    GATE.zone_len.load(Relaxed) != 0
 }
 
 pub fn request(need: Need) {
@@ -121,20 +130,21 @@ pub fn take_needs() -> Needs {
 }
 
 /// Opens the gate for objects in `zone`, unless a need has come up meanwhile.
-pub fn open(zone: Span, may_refuse: bool) {
+pub fn open(zone: Span, supply: Supply) {
+    let from = |least, size| if supply >= least { size } else { 0 };
     GATE.zone_start.store(zone.start.0, SeqCst);
+    GATE.most_certain.store(from(Supply::Unlimited, mi::MI_SMALL_SIZE_MAX), SeqCst);
+    GATE.most_tiny.store(from(Supply::Limited, mi::MI_SMALL_SIZE_MAX), SeqCst);
+    GATE.most_small.store(from(Supply::Limited, ONE_SLICE), SeqCst);
     GATE.zone_len.store(zone.len(), SeqCst);
-    GATE.most_certain.store(if may_refuse { 0 } else { mi::MI_SMALL_SIZE_MAX }, SeqCst);
-    GATE.most_tiny.store(mi::MI_SMALL_SIZE_MAX, SeqCst);
-    GATE.most_small.store(ONE_SLICE, SeqCst);
     if GATE.needs.load(SeqCst) != 0 {
         close();
     }
 }
 
-/// `most_small` goes last both ways, so whenever any part is closed, the gate ends up closed.
+/// `zone_len` goes last both ways, so whenever any part is closed, the gate ends up closed.
 fn close() {
-    for word in [&GATE.zone_len, &GATE.most_certain, &GATE.most_tiny, &GATE.most_small] {
+    for word in [&GATE.most_certain, &GATE.most_tiny, &GATE.most_small, &GATE.zone_len] {
         word.store(0, SeqCst);
     }
 }

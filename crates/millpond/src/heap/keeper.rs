@@ -9,6 +9,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use super::gate::{self, Need};
 use super::{HEAP, process, round, small};
 use crate::os::NoFiles;
+use crate::os::process::keeping_errno;
 use crate::os::thread::{self, MainThreadWatch, Thread};
 
 const ENDED: u32 = 0;
@@ -73,6 +74,15 @@ pub fn stop() -> Option<MutexGuard<'static, Control>> {
     Some(control)
 }
 
+/// Trims a cache that grew while the keeper was ending or kept from starting.
+pub fn return_what_nobody_will() {
+    // Through the lock, either we see a `free`, or that thread sees that the keeper has ended.
+    drop(HEAP.lock());
+    if HEAP.cached() > round::WORTH_A_KEEPER && !is_running() {
+        keeping_errno(|| HEAP.trim());
+    }
+}
+
 impl Control {
     pub fn watch_main_thread(&mut self) {
         unsafe extern "C" fn main_thread_ended(_: *mut c_void) {
@@ -105,7 +115,9 @@ fn run() {
     }
     // From here on nobody comes for what is cached, or was freed during the last round.
     small::purge();
-    if told || HEAP.totals().cached > round::WORTH_A_KEEPER {
+    if told {
         HEAP.trim();
+    } else {
+        return_what_nobody_will();
     }
 }

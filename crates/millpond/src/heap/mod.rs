@@ -2,6 +2,7 @@
 
 mod allocator;
 mod bounds;
+mod fork;
 mod gate;
 mod keeper;
 mod large;

@@ -1,13 +1,11 @@
 //! The heap's life in its process: start, upkeep between calls, `fork` and exit.
 
-use std::cell::Cell;
+use std::sync::Once;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use std::sync::{MutexGuard, Once};
 
 use super::gate::{self, Need};
-use super::large::Locked;
-use super::{HEAP, keeper, round, small};
+use super::{HEAP, fork, keeper, round, small};
 use crate::os::{self, Home, Os};
 use crate::{Settings, Size};
 
@@ -24,12 +22,12 @@ pub enum Caller {
 
 pub fn start() {
     STARTED.call_once(|| {
-        ID.store(os::process::id(), Relaxed);
+        become_known();
         let home = Home::choose();
         HEAP.os.settle(home.large);
         small::start(home.small);
         // After mimalloc's, so that ours run first: the keeper's end calls into mimalloc.
-        os::process::around_fork(before_fork, after_fork, after_fork_in_child);
+        os::process::around_fork(fork::before, fork::after_in_parent, fork::after_in_child);
         gate::request(Need::Small);
     });
 }
@@ -46,6 +44,10 @@ pub fn configure(settings: Settings) {
         control.watch_main_thread();
     }
     os::process::at_exit_or_unload(at_unload);
+}
+
+pub fn become_known() {
+    ID.store(os::process::id(), Relaxed);
 }
 
 /// False in a child of `vfork` or of a raw `clone`, where no fork handler has run.
@@ -74,8 +76,13 @@ extern "C" fn at_unload() {
 
 /// Runs `work` in a process without the keeper, for calls that the kernel grants only then.
 pub fn without_keeper<T>(work: impl FnOnce() -> T) -> T {
-    let _stopped = keeper::stop();
-    work()
+    let stopped = keeper::stop();
+    let result = work();
+    if stopped.is_some() {
+        drop(stopped);
+        keeper::return_what_nobody_will();
+    }
+    result
 }
 
 /// Follows every use of the large heap.
@@ -111,7 +118,7 @@ pub fn attend(caller: Caller) {
         if needs.has(Need::Round) && !is_exiting() {
             round::make(true);
         }
-        gate::open(small::zone(), small::may_refuse());
+        gate::open(small::zone(), small::supply());
     }
     if !gate::is_open() {
         os::process::keeping_errno(|| meet_needs(caller));
@@ -130,44 +137,5 @@ pub fn report_refusal(bytes: usize) {
             Size(HEAP.ledger.used()),
             Size(limit),
         ));
-    }
-}
-
-/// Every lock of ours, in the order in which they nest.
-type AllLocks = (
-    Option<MutexGuard<'static, keeper::Control>>,
-    MutexGuard<'static, round::Rounds>,
-    MutexGuard<'static, small::Arenas>,
-    Locked<'static>,
-);
-
-struct HeldAcrossFork(Cell<Option<AllLocks>>);
-
-// SAFETY: only the thread that holds the heap's lock touches it, and that thread, or its copy in
-// the child, is the one that releases the locks.
-unsafe impl Sync for HeldAcrossFork {}
-
-static HELD: HeldAcrossFork = HeldAcrossFork(Cell::new(None));
-
-/// The keeper returns the cache as it ends, so neither side is left with copy-on-write frames.
-/// Extents that other threads have taken just now stay taken in the child, which is harmless.
-extern "C" fn before_fork() {
-    let locks =
-        os::process::keeping_errno(|| (keeper::stop(), round::lock(), small::lock(), HEAP.lock()));
-    HELD.0.set(Some(locks));
-}
-
-extern "C" fn after_fork() {
-    // Python warns if it finds a second thread just after `fork`.
-    gate::take_needs();
-    drop(HELD.0.take());
-}
-
-extern "C" fn after_fork_in_child() {
-    let control = HELD.0.take().and_then(|(control, ..)| control);
-    gate::take_needs();
-    if let Some(mut control) = control {
-        ID.store(os::process::id(), Relaxed);
-        control.watch_main_thread();
     }
 }

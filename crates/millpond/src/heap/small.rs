@@ -9,7 +9,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use libmimalloc_sys as mi;
 
-use super::gate::{self, Need};
+use super::gate::{self, Need, Supply};
 use super::{HEAP, keeper, process};
 use crate::os::process::keeping_errno;
 use crate::os::{self, FRAME, GIB, Home, KIB, MIB, MapError, Os, Pages, Sparse};
@@ -20,6 +20,9 @@ const SLICE: usize = 64 * KIB;
 const ARENA_ALIGN: usize = 256 * MIB;
 const ARENA_UNIT: usize = 32 * MIB;
 const LARGEST_ARENA: usize = 16 * GIB;
+/// When addresses run out, a few arenas are mapped only this far, and refuse to be used beyond.
+const SCRAP: usize = 4 * MIB;
+const MOST_SCRAPS: usize = 8;
 /// Free slices for the calls that were already past the gate when it closed, one each.
 const MARGIN: usize = 24 * MIB;
 
@@ -43,7 +46,7 @@ const ALL_SLICES: u64 = u32::MAX as u64;
 const SPLIT: u64 = 1 << 32;
 
 static ZONE: OnceLock<Span> = OnceLock::new();
-static ARENAS: Mutex<Arenas> = Mutex::new(Arenas { used: 0, first: None, huge: false });
+static ARENAS: Mutex<Arenas> = Mutex::new(Arenas { used: 0, scraps: 0, first: None, huge: false });
 static CAPACITY: AtomicUsize = AtomicUsize::new(0);
 static HEARTBEATS: AtomicUsize = AtomicUsize::new(0);
 static HEARTBEATS_TIMED_MS: AtomicUsize = AtomicUsize::new(0);
@@ -57,6 +60,7 @@ static RETURNS_AT_ONCE: AtomicBool = AtomicBool::new(false);
 pub struct Arenas {
     /// How much of the zone has been handed out.
     used: usize,
+    scraps: usize,
     /// The arena that starts with small pages.
     first: Option<Span>,
     huge: bool,
@@ -116,7 +120,7 @@ pub fn collect() {
 pub fn look_after() {
     let mut arenas = lock();
     if is_running_out() {
-        arenas.add();
+        arenas.add(ARENA_UNIT);
     }
     let busy = HEAP.ledger.small() > HUGE_FROM || BUSY.load(Relaxed);
     let promoted = if busy && !arenas.huge { arenas.first } else { None };
@@ -132,9 +136,11 @@ pub fn look_after() {
     choose_when_to_return();
 }
 
-/// Adds an arena after mimalloc found no place for a page of several slices.
+/// Adds an arena after mimalloc found no place for a page. False if that would not help.
 pub fn grow() -> bool {
-    HEAP.ledger.room() >= 4 * MIB && lock().add()
+    let mut arenas = lock();
+    let least = if arenas.scraps < MOST_SCRAPS { SCRAP } else { ARENA_UNIT };
+    HEAP.ledger.room() >= SCRAP && arenas.add(least)
 }
 
 /// Free slices may wait for reuse only if there are few, or if the keeper will come for them.
@@ -152,9 +158,14 @@ pub fn choose_when_to_return() {
     }
 }
 
-/// Whether even a request for a single slice could fail.
-pub fn may_refuse() -> bool {
-    is_running_out() || HEAP.ledger.limit().is_some() || os::process::has_address_limit()
+pub fn supply() -> Supply {
+    if is_running_out() {
+        Supply::RunningOut
+    } else if HEAP.ledger.limit().is_some() || os::process::has_address_limit() {
+        Supply::Limited
+    } else {
+        Supply::Unlimited
+    }
 }
 
 fn is_running_out() -> bool {
@@ -162,23 +173,26 @@ fn is_running_out() -> bool {
 }
 
 impl Arenas {
-    fn add(&mut self) -> bool {
+    /// Maps at least `least` bytes, and no more than that unless a whole unit can be had.
+    fn add(&mut self, least: usize) -> bool {
         const ATTEMPTS: usize = 64;
-        let mut len = (CAPACITY.load(Relaxed) / 4).clamp(2 * ARENA_UNIT, LARGEST_ARENA);
-        let mut trimmed = false;
+        let units = if os::process::has_address_limit() { 1 } else { 2 };
+        let wanted = (CAPACITY.load(Relaxed) / 4).clamp(units * ARENA_UNIT, LARGEST_ARENA);
+        let (mut len, mut trimmed) = (wanted / ARENA_UNIT * ARENA_UNIT, false);
         for _ in 0..ATTEMPTS {
-            let arena = Span::at(zone().start + self.used, len / ARENA_UNIT * ARENA_UNIT);
-            if arena.is_empty() || !zone().contains(arena) {
+            let arena = Span::at(zone().start + self.used, len);
+            if !zone().contains(arena) {
                 return false;
             }
             match HEAP.os.map(arena) {
                 Ok(()) => return self.adopt(arena),
                 Err(MapError::Occupied) => self.used += len.next_multiple_of(ARENA_ALIGN),
-                Err(MapError::NoMemory) if trimmed => len /= 2,
-                Err(MapError::NoMemory) => {
+                Err(MapError::NoMemory) if !trimmed => {
                     HEAP.trim();
                     trimmed = true;
                 }
+                Err(MapError::NoMemory) if len == least => return false,
+                Err(MapError::NoMemory) => len = (len / 2 / ARENA_UNIT * ARENA_UNIT).max(least),
             }
         }
         false
@@ -189,24 +203,26 @@ impl Arenas {
         HEAP.os.advise(arena, if huge { Pages::Huge } else { Pages::Small });
         let start = ptr::with_exposed_provenance_mut(arena.start.0);
         let (committed, pinned, zero, any_node, exclusive) = (false, false, true, -1, false);
-        let (hook, null) = (Some(on_commit as mi::mi_commit_fun_t), ptr::null_mut());
+        let (hook, end) =
+            (Some(on_commit as mi::mi_commit_fun_t), ptr::without_provenance_mut(arena.end.0));
         // SAFETY: the arena was just mapped, and once mimalloc has it, it is never unmapped.
         let adopted = unsafe {
             mi::mi_manage_memory(
                 start,
-                arena.len(),
+                arena.len().max(ARENA_UNIT),
                 committed,
                 pinned,
                 zero,
                 any_node,
                 exclusive,
                 hook,
-                null,
+                end,
                 ptr::null_mut(),
             )
         };
         if adopted {
             self.first.get_or_insert(arena);
+            self.scraps += usize::from(arena.len() < ARENA_UNIT);
             self.used += arena.len().next_multiple_of(ARENA_ALIGN);
             CAPACITY.fetch_add(arena.len(), Relaxed);
         } else {
@@ -237,9 +253,12 @@ unsafe extern "C" fn on_commit(
     start: *mut c_void,
     len: usize,
     is_zero: *mut bool,
-    _: *mut c_void,
+    mapped_end: *mut c_void,
 ) -> bool {
     let span = Span::at(Offset(start.addr()), len).outer(SLICE);
+    if span.end.0 > mapped_end.addr() {
+        return false;
+    }
     // SAFETY: mimalloc passes null or a flag of its own.
     if let Some(is_zero) = unsafe { is_zero.as_mut() } {
         *is_zero = bytes_in_use(span) == 0;

@@ -95,6 +95,25 @@ pub fn at_exit_or_unload(run: extern "C" fn()) {
     unsafe { libc::atexit(run) };
 }
 
+/// glibc's lock on its list of streams, which `fork` takes only after the handlers have run. A
+/// thread that holds it may be waiting for one that is in `malloc`, so it must come before ours.
+pub mod stream_list {
+    #[cfg(target_env = "gnu")]
+    unsafe extern "C" {
+        #[link_name = "_IO_list_lock"]
+        pub safe fn lock();
+        #[link_name = "_IO_list_unlock"]
+        pub safe fn unlock();
+        #[link_name = "_IO_list_resetlock"]
+        pub safe fn reset();
+    }
+
+    #[cfg(not(target_env = "gnu"))]
+    pub use self::{nothing as lock, nothing as unlock, nothing as reset};
+    #[cfg(not(target_env = "gnu"))]
+    pub fn nothing() {}
+}
+
 /// Has these run around every `fork`: before it, and after it in the parent and in the child.
 pub fn around_fork(before: extern "C" fn(), parent: extern "C" fn(), child: extern "C" fn()) {
     // SAFETY: libc forgets the handlers when the code that holds them is unloaded.

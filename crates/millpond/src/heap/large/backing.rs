@@ -101,7 +101,7 @@ impl<O: Os> Heap<O> {
             state.extents.give(leftover.id, kind);
         }
         let warm = site.pieces.iter().filter(|piece| piece.was == Kind::Warm);
-        state.reused += warm.map(|piece| piece.span.len()).sum::<usize>();
+        state.count_reuse(warm.map(|piece| piece.span.len()).sum());
         Block { id, span: site.span, fresh: fresh > 0 }
     }
 

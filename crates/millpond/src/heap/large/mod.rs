@@ -71,6 +71,8 @@ pub struct Heap<O> {
     state: Mutex<State>,
     /// The warm bytes when the lock was last released.
     cached: AtomicUsize,
+    /// Written only under the lock.
+    reused: AtomicUsize,
     /// Bytes that had no memory when they were handed out, since [`Self::take_growth`].
     growth: AtomicUsize,
     moved: AtomicUsize,
@@ -89,6 +91,7 @@ impl<O: Os> Heap<O> {
             ledger: Ledger::new(),
             state: Mutex::new(State::new()),
             cached: AtomicUsize::new(0),
+            reused: AtomicUsize::new(0),
             growth: AtomicUsize::new(0),
             moved: AtomicUsize::new(0),
             released: AtomicUsize::new(0),
@@ -131,9 +134,10 @@ impl<O: Os> Heap<O> {
         self.growth.load(Relaxed) >= bytes && self.growth.swap(0, Relaxed) >= bytes
     }
 
+    /// It waits for no lock, since `_exit` calls it, also in signal handlers.
     pub fn totals(&self) -> Totals {
         let (stashed, reused_from_stash) = self.stash.totals();
-        let reused_in_place = self.lock().reused;
+        let reused_in_place = self.reused.load(Relaxed);
         let moved = self.moved.load(Relaxed);
         Totals {
             live: self.ledger.large().saturating_sub(stashed),
@@ -172,7 +176,7 @@ impl<O: Os> Heap<O> {
                 && let Some((id, span)) = state.extents.best_fit(Kind::Warm, shape.len, shape.align)
             {
                 let id = state.extents.take(id, span);
-                state.reused += span.len();
+                state.count_reuse(span.len());
                 drop(state);
                 return Some(self.cleared(Block { id, span, fresh: false }, shape));
             }

@@ -2,6 +2,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use arrayvec::ArrayVec;
+
 use super::blocks::Block;
 use super::mappings::Mappings;
 use super::{Heap, slack};
@@ -15,6 +17,7 @@ const SMALLEST_DROPPED: usize = 32 * KIB;
 const CACHED_ON_TRUST: usize = 32 * MIB;
 /// How many extents of one to two frames are searched for a whole frame.
 const SEARCHED: usize = 16;
+const MOST_REFUSED: usize = 64;
 
 impl<O: Os> Heap<O> {
     pub fn slack(&self) -> usize {
@@ -34,8 +37,11 @@ impl<O: Os> Heap<O> {
         }
     }
 
+    #[inline]
     pub fn fit_cache_under_limit(&self) {
-        self.release(self.cached().saturating_sub(self.ledger.room()));
+        if self.cached() > self.ledger.room() {
+            self.release(self.cached().saturating_sub(self.ledger.room()));
+        }
     }
 
     pub fn trim(&self) {
@@ -49,21 +55,26 @@ impl<O: Os> Heap<O> {
     }
 
     /// Returns `bytes` of the cache or a little more, whole frames first.
-    #[inline]
     pub fn release(&self, bytes: usize) {
         let in_frames = self.release_from(Self::take_enough_frames, bytes);
         self.release_from(Self::take_largest_gap, bytes.saturating_sub(in_frames));
     }
 
-    #[inline]
     fn release_from(&self, take: fn(&Self, usize) -> Option<(Id, Span)>, bytes: usize) -> usize {
         let mut released = 0;
+        // Held until the end, or the same one would be tried again and again.
+        let mut refused = ArrayVec::<Id, MOST_REFUSED>::new();
         while released < bytes
+            && !refused.is_full()
             && let Some((id, span)) = take(self, bytes - released)
-            && self.drop_memory(id, span)
         {
-            released += span.len();
+            if self.drop_memory(id, span) {
+                released += span.len();
+            } else {
+                refused.push(id);
+            }
         }
+        refused.into_iter().for_each(|id| _ = self.lock().extents.give(id, Kind::Warm));
         released
     }
 
@@ -91,7 +102,9 @@ impl<O: Os> Heap<O> {
         let whole = state.extents.give(block.id, Kind::Warm);
         let id = state.extents.take(whole.id, unused);
         drop(state);
-        self.drop_memory(id, unused);
+        if !self.drop_memory(id, unused) {
+            self.lock().extents.give(id, Kind::Warm);
+        }
     }
 
     fn resident(&self, part: Span) -> usize {
@@ -137,14 +150,14 @@ impl<O: Os> Heap<O> {
         // Without nodes to describe it, it stays taken for good.
     }
 
-    /// Frees a taken extent without its memory. False if the system keeps that, as when locked.
+    /// Frees a taken extent without its memory. If the system keeps that, as it does pages that
+    /// are locked, the extent stays taken and this is false.
     fn drop_memory(&self, id: Id, span: Span) -> bool {
         if span == span.inner(FRAME) && self.may_leave_holes() && self.unmap(span) {
             self.lock().extents.give(id, Kind::Vacant);
         } else {
             self.keep_partly_dropped_frames_small(span);
             if !self.os.discard(span) {
-                self.lock().extents.give(id, Kind::Warm);
                 return false;
             }
             self.give_back_hollow(id);

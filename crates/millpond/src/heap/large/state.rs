@@ -35,19 +35,25 @@ impl Swing {
 
 pub struct State {
     pub extents: Extents,
-    pub reused: usize,
     swing: Swing,
 }
 
 impl State {
     pub const fn new() -> Self {
-        Self { extents: Extents::new(Table::EMPTY), reused: 0, swing: Swing::at(0) }
+        Self { extents: Extents::new(Table::EMPTY), swing: Swing::at(0) }
     }
 }
 
 pub struct Locked<'a> {
     state: MutexGuard<'a, State>,
     cached: &'a AtomicUsize,
+    reused: &'a AtomicUsize,
+}
+
+impl Locked<'_> {
+    pub fn count_reuse(&mut self, bytes: usize) {
+        self.reused.store(self.reused.load(Relaxed) + bytes, Relaxed);
+    }
 }
 
 impl<O: Os> Heap<O> {
@@ -55,7 +61,7 @@ impl<O: Os> Heap<O> {
         let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
         #[cfg(test)]
         crate::os::fake::LOCK_HELD.set(true);
-        Locked { state, cached: &self.cached }
+        Locked { state, cached: &self.cached, reused: &self.reused }
     }
 
     /// The lock, with enough spare nodes to take extents.
