@@ -105,7 +105,8 @@ def run_case(case: Case, allocators: list[Allocator], rounds: int) -> Iterator[C
         peak, idle = median(run.peak_mib for run in some), median(run.idle_mib for run in some)
         results[name] = Run(median(times), peak, some[0].checksum, idle)
         spread = f"{min(times):.2f}-{max(times):.2f}"
-        print(f"| {name} | {median(times):.3f} | {spread} | {peak:.0f} | {idle:.0f} |")
+        later = f"{idle:.0f}" if runner.idle else "-"
+        print(f"| {name} | {median(times):.3f} | {spread} | {peak:.0f} | {later} |")
     return case.targets(results)
 
 

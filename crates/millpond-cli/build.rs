@@ -34,6 +34,8 @@ fn main() {
         // The outer build holds the lock on its own folder, and may be a run of clippy.
         .env("CARGO_BUILD_BUILD_DIR", &built)
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
+        // Nothing reads mimalloc's own profiler or statistics, and they slow its refills.
+        .env("MIMALLOC_DEFINES", "MI_PROFILE=0 MI_STATS=0")
         .status()
         .expect("cargo runs");
     assert!(status.success(), "building the preloaded library failed");

@@ -6,6 +6,10 @@
 
 mod size;
 
+#[cfg(all(doctest, target_os = "linux"))]
+#[doc = include_str!("../../../docs/library.md")]
+struct ManualCompiles;
+
 pub use size::{Size, SizeError};
 
 #[cfg(all(target_os = "linux", target_pointer_width = "64"))]

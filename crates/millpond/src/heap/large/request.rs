@@ -1,6 +1,6 @@
 //! From what was asked for to the pages that hold it.
 
-use crate::os::{Home, KIB};
+use crate::os::{FRAME, Home, KIB};
 use crate::placement::{Offset, Span};
 
 /// No block is smaller, so no two start within this distance.
@@ -11,6 +11,7 @@ const CACHE_LINE: usize = 64;
 pub const OVERREAD: usize = 64;
 /// Starts are spread over this many bytes, which is one way of a first-level cache.
 const STAGGER: usize = 4 * KIB;
+const LENGTHS_PER_DOUBLING: usize = 32;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Request {
@@ -34,7 +35,12 @@ impl Shape {
         if request.size.max(request.align) > Home::MAX_LARGE {
             return None;
         }
-        let size = request.size.max(SMALLEST);
+        let mut size = request.size.max(SMALLEST);
+        if size < 2 * FRAME {
+            // A tensor that grows a little on each step would otherwise never fit its own last
+            // hole, and holes this small cannot be moved.
+            size = size.next_multiple_of((1 << size.ilog2()) / LENGTHS_PER_DOUBLING);
+        }
         // The length does not depend on the stagger, so equal requests fit each other's holes.
         let margin = match request.align {
             align if align > page => 0,

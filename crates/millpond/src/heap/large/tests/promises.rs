@@ -109,6 +109,18 @@ fn a_big_block_grows_without_being_copied() {
 }
 
 #[test]
+fn a_block_that_grew_a_little_fits_its_last_hole() {
+    let mut program = program();
+    for size in [1500 * KIB, 64 * KIB] {
+        program.allocate(plain(size)).unwrap();
+    }
+    let hole = program.live[0].start;
+    program.free(0);
+    program.allocate(plain(1504 * KIB)).unwrap();
+    assert_eq!(program.live[1].start, hole);
+}
+
+#[test]
 fn equal_blocks_start_at_different_page_offsets() {
     let program = program();
     let offsets = (0..16).map(|_| program.heap.allocate(plain(4 * MIB)).unwrap().0 % (4 * KIB));
