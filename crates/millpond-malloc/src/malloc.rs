@@ -16,7 +16,7 @@ symbols! {
     NEXT_REALLOC = Next(c"realloc"): unsafe extern "C" fn(*mut u8, usize) -> *mut u8;
     NEXT_USABLE_SIZE = Next(c"malloc_usable_size"): unsafe extern "C" fn(*mut u8) -> usize;
     FIRST_REALLOC = First(c"realloc"): unsafe extern "C" fn(*mut u8, usize) -> *mut u8;
-    FIRST_FREE = First(c"free"): unsafe extern "C" fn(*mut u8);
+    pub FIRST_FREE = First(c"free"): unsafe extern "C" fn(*mut u8);
 }
 
 /// `dlsym` takes the loader's lock and clears `dlerror`, so it is not left for later.
@@ -25,7 +25,6 @@ pub fn look_up_symbols() {
     NEXT_REALLOC.look_up();
     NEXT_USABLE_SIZE.look_up();
     FIRST_REALLOC.look_up();
-    FIRST_FREE.look_up();
 }
 
 fn fail(error: c_int) -> *mut u8 {

@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use millpond::raw;
 
+use crate::malloc::FIRST_FREE;
 use crate::malloc::release;
 use crate::symbol::symbols;
 
@@ -18,7 +19,6 @@ type Nothrow = *const c_void;
 symbols! {
     MALLOC = First(c"malloc"): unsafe extern "C" fn(usize) -> *mut u8;
     ALIGNED_ALLOC = First(c"aligned_alloc"): unsafe extern "C" fn(usize, usize) -> *mut u8;
-    FREE = First(c"free"): unsafe extern "C" fn(*mut u8);
     NEW = First(c"_Znwm"): unsafe extern "C-unwind" fn(usize) -> *mut u8;
     NEW_ALIGNED = First(c"_ZnwmSt11align_val_t"): unsafe extern "C-unwind" fn(usize, usize) -> *mut u8;
     NEW_ARRAY = First(c"_Znam"): unsafe extern "C-unwind" fn(usize) -> *mut u8;
@@ -41,7 +41,7 @@ pub fn look_up_symbols() {
     let addresses = [
         MALLOC.look_up(),
         ALIGNED_ALLOC.look_up(),
-        FREE.look_up(),
+        FIRST_FREE.look_up(),
         NEW.look_up(),
         NEW_ALIGNED.look_up(),
         NEW_ARRAY.look_up(),
@@ -147,13 +147,13 @@ macro_rules! delete {
 }
 
 delete! {
-    _ZdlPv(object) FREE.get()(object);
+    _ZdlPv(object) FIRST_FREE.get()(object);
     _ZdlPvm(object, _: usize) DELETE.get()(object);
     _ZdlPvRKSt9nothrow_t(object, _: Nothrow) DELETE.get()(object);
     _ZdaPv(object) DELETE.get()(object);
     _ZdaPvm(object, _: usize) DELETE_ARRAY.get()(object);
     _ZdaPvRKSt9nothrow_t(object, _: Nothrow) DELETE_ARRAY.get()(object);
-    _ZdlPvSt11align_val_t(object, _: usize) FREE.get()(object);
+    _ZdlPvSt11align_val_t(object, _: usize) FIRST_FREE.get()(object);
     _ZdlPvmSt11align_val_t(object, _: usize, align: usize) DELETE_ALIGNED.get()(object, align);
     _ZdlPvSt11align_val_tRKSt9nothrow_t(object, align: usize, _: Nothrow) DELETE_ALIGNED.get()(object, align);
     _ZdaPvSt11align_val_t(object, align: usize) DELETE_ALIGNED.get()(object, align);

@@ -62,9 +62,9 @@ impl<F: Copy> Symbol<F> {
 
 /// Declares [`Symbol`]s, each with the signature that C gives its name.
 macro_rules! symbols {
-    ($($static:ident = $scope:ident($name:literal): $type:ty;)*) => {$(
+    ($($visibility:vis $static:ident = $scope:ident($name:literal): $type:ty;)*) => {$(
         // SAFETY: the signature stands beside the name.
-        static $static: $crate::symbol::Symbol<$type> = unsafe {
+        $visibility static $static: $crate::symbol::Symbol<$type> = unsafe {
             $crate::symbol::Symbol::new($crate::symbol::Scope::$scope, $name)
         };
     )*};

@@ -76,11 +76,13 @@ pub fn stop() -> Option<MutexGuard<'static, Control>> {
 
 /// Trims a cache that grew while the keeper was ending or kept from starting.
 pub fn return_what_nobody_will() {
-    // Through the lock, either we see a `free`, or that thread sees that the keeper has ended.
-    drop(HEAP.lock());
-    if HEAP.cached() > round::WORTH_A_KEEPER && !is_running() {
-        keeping_errno(|| HEAP.trim());
-    }
+    keeping_errno(|| {
+        // Through the lock, either we see a `free`, or that thread sees that the keeper has ended.
+        drop(HEAP.lock());
+        if HEAP.cached() > round::WORTH_A_KEEPER && !is_running() {
+            HEAP.trim();
+        }
+    });
 }
 
 impl Control {

@@ -43,7 +43,7 @@ pub struct Stats {
     pub limit: usize,
 }
 
-fn stats() -> Stats {
+pub fn stats() -> Stats {
     let large::Totals { live: large, cached, reused, moved, released } = HEAP.totals();
     let small = HEAP.ledger.small();
     Stats {
@@ -59,11 +59,13 @@ fn stats() -> Stats {
     }
 }
 
-fn trim() -> usize {
-    let before = stats().released;
+/// Returns how many bytes went back to the system.
+pub fn trim() -> usize {
+    let released = || HEAP.totals().released + small::released();
+    let before = released();
     small::collect();
     HEAP.trim();
-    stats().released - before
+    released() - before
 }
 
 /// What `millpond-malloc` builds on. It may change in any release.
@@ -72,15 +74,8 @@ pub mod raw {
     pub use super::large::Request;
     pub use super::process::{Caller, begin_exit, configure, is_known, without_keeper};
     pub use super::route::*;
+    pub use super::{stats, trim};
     pub use crate::os::process::{
         abort, errno, keeping_errno, page_size, peak_resident, say, set_errno,
     };
-
-    pub fn stats() -> super::Stats {
-        super::stats()
-    }
-
-    pub fn trim() -> usize {
-        super::trim()
-    }
 }

@@ -58,7 +58,7 @@ impl<O: Os> Heap<O> {
                 Kind::Vacant => {
                     let filling = self.fill(piece.span.outer(FRAME), recycle, site.span.len());
                     let filling =
-                        filling.inspect_err(|_| self.abandon(&site, site.pieces.len()))?;
+                        filling.inspect_err(|_| self.abandon(&site, site.pieces.len(), None))?;
                     fillings.push(filling);
                     fresh += filling.fresh.len();
                     Span::between(piece.span.start, filling.fresh.start.min(piece.span.end))
@@ -114,11 +114,11 @@ impl<O: Os> Heap<O> {
             match self.os.map(piece.span.outer(FRAME)) {
                 Ok(()) => {}
                 Err(MapError::NoMemory) => {
-                    self.abandon(site, index);
+                    self.abandon(site, index, None);
                     return Err(NoMemory);
                 }
                 Err(MapError::Occupied) => {
-                    self.abandon_except(site, index, Some(piece.span.outer(FRAME)));
+                    self.abandon(site, index, Some(piece.span.outer(FRAME)));
                     return Ok(false);
                 }
             }
@@ -126,13 +126,9 @@ impl<O: Os> Heap<O> {
         Ok(true)
     }
 
-    /// Gives a site back as it was, of which the first `mapped` pieces have been mapped.
-    pub(super) fn abandon(&self, site: &Site, mapped: usize) {
-        self.abandon_except(site, mapped, None);
-    }
-
-    /// Frames that are occupied, or that cannot be unmapped, stay taken for good.
-    fn abandon_except(&self, site: &Site, mapped: usize, occupied: Option<Span>) {
+    /// Gives a site back as it was, of which the first `mapped` pieces have been mapped. Frames
+    /// that are `occupied`, or that cannot be unmapped, stay taken for good.
+    pub(super) fn abandon(&self, site: &Site, mapped: usize, occupied: Option<Span>) {
         for (index, piece) in site.pieces.iter().enumerate() {
             let frames = piece.span.outer(FRAME);
             let vacant = piece.was == Kind::Vacant;

@@ -124,7 +124,7 @@ impl<O: Os> Heap<O> {
             if known { self.move_live_frames(whole, head.end) } else { Err(NoMemory) }
         });
         let (Ok((head, tail)), Ok(moved)) = (filled, moved) else {
-            self.abandon(&site, 1);
+            self.abandon(&site, 1, None);
             return Err(NoMemory);
         };
         for rest in
