@@ -140,6 +140,7 @@ impl Rounds {
         }
         let faults = os::process::page_faults();
         let due = now < self.last_filling + FILLING
+            || HEAP.huge_pages_are_scarce()
             || faults.abs_diff(self.faults) >= FAULTS_BETWEEN_EXAMS;
         if may_open_files && due {
             self.faults = faults;

@@ -27,6 +27,8 @@ pub enum Moves {
 pub struct Machine {
     pub page_size: usize,
     pub huge_pages: bool,
+    /// How long a huge page takes to fault in or collapse. Nothing else takes time.
+    pub huge_fault: Duration,
     pub moves: Moves,
     /// As under `ulimit -v` or strict overcommit.
     pub address_limit: usize,
@@ -42,6 +44,7 @@ impl Default for Machine {
         Self {
             page_size: 4 * KIB,
             huge_pages: true,
+            huge_fault: Duration::ZERO,
             moves: Moves::Work,
             address_limit: usize::MAX,
             mapping_limit: 65_530,
@@ -67,6 +70,7 @@ pub struct Counts {
     pub small_faults: usize,
     pub copied: usize,
     pub zeroed: usize,
+    pub time: Duration,
 }
 
 #[derive(Default)]
@@ -103,6 +107,7 @@ impl Fake {
             if frame.huge && self.machine.huge_pages && frame.pages.iter().all(Option::is_none) {
                 frame.pages.fill(Some(0));
                 counts.faulted += FRAME;
+                counts.time += self.machine.huge_fault;
             }
             for page in &mut frame.pages[range] {
                 if page.replace(value(index)).is_none() {
@@ -206,7 +211,7 @@ impl Os for Fake {
     }
 
     fn now(&self) -> Duration {
-        Duration::ZERO
+        self.counts.borrow().time
     }
 
     fn core(&self) -> usize {
@@ -307,6 +312,7 @@ impl Os for Fake {
     }
 
     fn collapse(&self, frame: Span) {
+        self.counts.borrow_mut().time += self.machine.huge_fault;
         self.call().frames.get_mut(&frame.start).into_iter().for_each(fill);
     }
 

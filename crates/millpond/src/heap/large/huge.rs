@@ -4,9 +4,13 @@
 //! of it resident, and nobody knows in advance whether a block will be filled. So huge pages are
 //! earned. Up to a ceiling, fresh frames get them at once. Beyond it they go on trial with small
 //! pages; when such a frame turns out full, the ceiling rises and the frames after it are promoted.
+//!
+//! Huge pages can also be *scarce*: the kernel must compact memory for each, or a hypervisor must
+//! supply it. Then fresh frames go on trial too, and are collapsed slowly once they are full.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::time::Duration;
 
 use arrayvec::ArrayVec;
 
@@ -25,6 +29,13 @@ const WORTH_WATCHING: usize = 16 * MIB;
 const MOST_COLLAPSED: usize = 16;
 /// Examining may take one part in this many of the time.
 const EXAM_SHARE: u32 = 8;
+const EXAM_SHARE_WHILE_SCARCE: u32 = 64;
+/// A huge page that takes this long costs three times what its small pages would.
+const SCARCE: Duration = Duration::from_millis(2);
+/// One fault is timed for this much fresh memory.
+const BETWEEN_PROBES: usize = 32 * MIB;
+/// A larger heap takes huge pages at any price: small ones would slow its exit thirtyfold.
+const MOST_WHILE_SCARCE: usize = 1536 * MIB;
 
 const LEAF: usize = 4096;
 
@@ -37,6 +48,8 @@ pub struct Trials {
     /// In microseconds.
     next_exam: AtomicU64,
     unwatched: AtomicBool,
+    scarce: AtomicBool,
+    unprobed: AtomicUsize,
 }
 
 impl Trials {
@@ -48,6 +61,8 @@ impl Trials {
             earned_ceiling: AtomicUsize::new(0),
             next_exam: AtomicU64::new(0),
             unwatched: AtomicBool::new(false),
+            scarce: AtomicBool::new(false),
+            unprobed: AtomicUsize::new(0),
         }
     }
 
@@ -123,15 +138,40 @@ impl<O: Os> Heap<O> {
         let under_ceiling = || self.huge_bytes(mapped) <= self.trials.ceiling();
         let trusted = frames.len() <= SURELY_DENSE
             && (under_ceiling() || self.examine_trials() && under_ceiling());
-        if trusted {
+        if mapped > MOST_WHILE_SCARCE {
+            self.trials.scarce.store(false, Relaxed);
+        }
+        let rest = if trusted && mapped <= MOST_WHILE_SCARCE { self.probe(frames) } else { frames };
+        if trusted && !self.huge_pages_are_scarce() {
             self.os.advise(frames, Pages::Huge);
             return Pages::Huge;
         }
-        self.put_on_trial(frames);
+        if rest.is_empty() {
+            return Pages::Huge;
+        }
+        self.put_on_trial(rest);
         if self.trials.bytes() >= WORTH_WATCHING {
             self.trials.unwatched.store(true, Relaxed);
         }
         Pages::Small
+    }
+
+    /// Now and then gives the first of `frames` its huge page, and times that. Returns the others.
+    fn probe(&self, frames: Span) -> Span {
+        if self.trials.unprobed.fetch_add(frames.len(), Relaxed) + frames.len() < BETWEEN_PROBES {
+            return frames;
+        }
+        self.trials.unprobed.store(0, Relaxed);
+        let first = Span::at(frames.start, FRAME);
+        self.os.advise(first, Pages::Huge);
+        let began = self.os.now();
+        self.os.zero(Span::at(first.start, self.os.page_size()));
+        self.trials.scarce.store(self.os.now() - began >= SCARCE, Relaxed);
+        Span::between(first.end, frames.end)
+    }
+
+    pub fn huge_pages_are_scarce(&self) -> bool {
+        self.trials.scarce.load(Relaxed)
     }
 
     pub(super) fn put_on_trial(&self, frames: Span) {
@@ -153,6 +193,15 @@ impl<O: Os> Heap<O> {
         let began = self.os.now();
         let due = began.as_micros() as u64 >= self.trials.next_exam.load(Relaxed);
         if !due || !self.os.has_huge_pages() {
+            return false;
+        }
+        if self.huge_pages_are_scarce() {
+            if let Some(frame) = self.trials.all(self.os.zone()).find(|&frame| self.is_full(frame))
+            {
+                self.promote(frame);
+                self.os.collapse(frame);
+            }
+            self.schedule_exam(began, EXAM_SHARE_WHILE_SCARCE);
             return false;
         }
         let mut full = ArrayVec::<Span, MOST_COLLAPSED>::new();
@@ -179,13 +228,21 @@ impl<O: Os> Heap<O> {
             }
         }
         self.promote(untouched);
-        let next = began + (self.os.now() - began) * EXAM_SHARE;
-        self.trials.next_exam.store(next.as_micros() as u64, Relaxed);
+        self.schedule_exam(began, EXAM_SHARE);
         for &frame in &full {
             self.promote(frame);
             self.os.collapse(frame);
         }
         !full.is_empty()
+    }
+
+    fn is_full(&self, frame: Span) -> bool {
+        self.os.present(frame) >= FULL && self.os.written(frame) >= FULL
+    }
+
+    fn schedule_exam(&self, began: Duration, share: u32) {
+        let next = began + (self.os.now() - began) * share;
+        self.trials.next_exam.store(next.as_micros() as u64, Relaxed);
     }
 
     fn promote(&self, frames: Span) {

@@ -35,6 +35,23 @@ fn without_huge_pages_at_any_page_size() {
 }
 
 #[test]
+fn scarce_huge_pages_are_left_for_later() {
+    let mut program = stays_lean(Machine { huge_fault: SLOW_FAULT, ..Machine::default() });
+    program.free_all();
+    program.heap.trim();
+    let began = program.os().now();
+    (0..16).for_each(|_| program.allocate(plain(32 * MIB)).unwrap());
+    assert!(program.os().now() - began <= 16 * SLOW_FAULT, "more than the probes were huge");
+
+    let small = program.heap.trials.bytes();
+    for _ in 0..100 {
+        program.os().counts.borrow_mut().time += 10 * SLOW_FAULT;
+        program.heap.examine_trials();
+    }
+    assert!((10..20).contains(&((small - program.heap.trials.bytes()) / FRAME)));
+}
+
+#[test]
 fn when_mappings_run_short() {
     let mut program = Program::on(Machine { mapping_limit: 64, ..Machine::default() });
     program.churn(48, 800, |program| {

@@ -4,6 +4,8 @@ mod degraded;
 mod promises;
 mod random;
 
+use std::time::Duration;
+
 use super::*;
 use crate::os::fake::{Fake, Machine, ZONE};
 use crate::os::{FRAME, KIB};
@@ -11,6 +13,7 @@ use crate::placement::Span;
 
 /// What the gaps between the blocks of [`Program::churn`] may add up to.
 const SLACK: usize = 24 * MIB;
+const SLOW_FAULT: Duration = Duration::from_millis(5);
 
 /// A program that fills its blocks, and checks them and the heap as it goes.
 struct Program {

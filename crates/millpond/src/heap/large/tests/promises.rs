@@ -92,7 +92,8 @@ fn only_recycled_memory_is_cleared() {
     assert_eq!(program.os().counts.borrow().zeroed, 0);
     program.free(0);
     program.allocate(Request { zeroed: true, ..plain(30 * MIB) }).unwrap();
-    assert_eq!(program.os().counts.borrow().zeroed, 12 * MIB);
+    // And the page that times a fault.
+    assert_eq!(program.os().counts.borrow().zeroed, 12 * MIB + 4 * KIB);
 }
 
 #[test]

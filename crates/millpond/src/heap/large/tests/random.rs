@@ -38,13 +38,14 @@ prop_compose! {
     fn machine()(
         page_size in select(vec![4 * KIB, 16 * KIB, 64 * KIB]),
         huge_pages: bool,
+        huge_fault in select(vec![Duration::ZERO, SLOW_FAULT]),
         moves in select(vec![Moves::Work, Moves::Work, Moves::Work, Moves::Fail, Moves::Unsafe]),
         address_limit in select(vec![usize::MAX, usize::MAX, 96 * MIB]),
         mapping_limit in select(vec![65_530, 65_530, 16]),
         fail_one_in in select(vec![0, 4, 12, 50]),
         seed: u64,
     ) -> Machine {
-        Machine { page_size, huge_pages, moves, address_limit, mapping_limit, fail_one_in, seed }
+        Machine { page_size, huge_pages, huge_fault, moves, address_limit, mapping_limit, fail_one_in, seed }
     }
 }
 
