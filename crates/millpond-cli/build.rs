@@ -1,4 +1,4 @@
-//! Builds the preloaded library, which the command carries inside it. `cargo install` installs
+//! Builds the preloaded libraries, which the command carries inside it. `cargo install` installs
 //! only programs, and stable Cargo cannot depend on another crate's shared library.
 
 use std::env::var;
@@ -13,18 +13,27 @@ fn main() {
         return;
     }
     let workspace = Path::new(&var("CARGO_MANIFEST_DIR").unwrap()).join("../..");
-    for input in ["Cargo.toml", "Cargo.lock", "crates/millpond", "crates/millpond-malloc"] {
+    let crates = ["", "-interpose", "-malloc", "-record", "-trace"];
+    let crates = crates.map(|suffix| format!("crates/millpond{suffix}"));
+    for input in crates.iter().map(String::as_str).chain(["Cargo.toml", "Cargo.lock"]) {
         println!("cargo::rerun-if-changed={}", workspace.join(input).display());
     }
+    println!("cargo::rustc-cfg=preload");
+    for name in ["malloc", "trace"] {
+        build(name, &workspace, &target);
+    }
+}
+
+fn build(name: &str, workspace: &Path, target: &str) {
     let built = PathBuf::from(var("OUT_DIR").unwrap()).join("preload");
     let status = Command::new(var("CARGO").unwrap())
         .args([
             "rustc",
             "--locked",
-            "--package=millpond-malloc",
+            &format!("--package=millpond-{name}"),
             "--profile=preload",
             "--target",
-            &target,
+            target,
         ])
         .arg("--target-dir")
         .arg(&built)
@@ -38,12 +47,12 @@ fn main() {
         .env("MIMALLOC_DEFINES", "MI_PROFILE=0 MI_STATS=0")
         .status()
         .expect("cargo runs");
-    assert!(status.success(), "building the preloaded library failed");
+    assert!(status.success(), "building millpond-{name} failed");
 
-    let library = built.join(target).join("preload/libmillpond_malloc.so");
+    let library = built.join(target).join(format!("preload/libmillpond_{name}.so"));
     let mut fingerprint = DefaultHasher::new();
     fingerprint.write(&std::fs::read(&library).expect("cargo made the library"));
-    println!("cargo::rustc-cfg=preload");
-    println!("cargo::rustc-env=MALLOC_LIBRARY={}", library.display());
-    println!("cargo::rustc-env=MALLOC_FINGERPRINT={:016x}", fingerprint.finish());
+    let name = name.to_uppercase();
+    println!("cargo::rustc-env={name}_LIBRARY={}", library.display());
+    println!("cargo::rustc-env={name}_FINGERPRINT={:016x}", fingerprint.finish());
 }

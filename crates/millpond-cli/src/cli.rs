@@ -9,9 +9,10 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 use millpond::{Settings, Size};
 
+use crate::why::{self, Target};
 use crate::{library, run};
 
-/// Keeps the memory of tensor programs flat.
+/// Keeps the memory of tensor programs flat, and says why when it is not.
 #[derive(Parser)]
 #[command(name = "millpond", version)]
 struct Cli {
@@ -35,6 +36,34 @@ enum Action {
         /// The command and its arguments
         #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
         command: Vec<OsString>,
+    },
+    /// Run a command on its own allocator, and say where its memory goes and why
+    #[command(after_help = "Examples:\n  millpond why -- python train.py\n  \
+                            millpond why -o serve.millpond -- millpond run -- ./server\n  \
+                            millpond why --pid 4242")]
+    Why {
+        /// Where to write the recording [default: PROGRAM-NUMBER.millpond]
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+        /// Record every allocation instead of samples; slower
+        #[arg(long, conflicts_with = "pid")]
+        exact: bool,
+        /// Watch a running process from outside, without stacks, until it ends or until Ctrl-C
+        #[arg(long, conflicts_with = "command")]
+        pid: Option<u32>,
+        /// The command and its arguments
+        #[arg(value_name = "CMD", required_unless_present = "pid", trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
+    /// Print the verdict on a recording of `why`, which may still be running
+    #[command(after_help = "Examples:\n  millpond report serve.millpond\n  \
+                            millpond report serve.millpond --json")]
+    Report {
+        /// The recording
+        file: PathBuf,
+        /// Print JSON, with every finding and whole stacks
+        #[arg(long)]
+        json: bool,
     },
     /// Print the path of the allocator's library, for LD_PRELOAD
     #[command(after_help = "Example, for a Dockerfile or a service unit:\n  \
@@ -66,22 +95,23 @@ pub fn say(message: impl Display) {
 pub fn main() -> u8 {
     let outcome = match Cli::parse().action {
         Action::Run { limit, stats, command } => Err(run::become_command(limit, stats, &command)),
-        Action::Lib { install } => print_library(install),
+        Action::Why { output, exact, pid, command } => {
+            why::why(output, pid.map_or(Target::Command { words: command, exact }, Target::Process))
+        }
+        Action::Report { file, json } => why::report(&file, json),
+        Action::Lib { install } => print_library(install).map(|()| 0),
     };
-    outcome.map_or_else(
-        |failure| {
-            say(failure.message);
-            failure.status
-        },
-        |()| 0,
-    )
+    outcome.unwrap_or_else(|failure| {
+        say(failure.message);
+        failure.status
+    })
 }
 
 fn print_library(install: Option<PathBuf>) -> Result<(), Failure> {
     let path = match install {
         Some(directory) => library::install(&directory)?,
         None => {
-            let cached = library::cached()?;
+            let cached = library::ALLOCATOR.cached()?;
             if cached.temporary {
                 say("this copy is in a temporary folder, which others could take over once it is \
                      cleaned. For lasting use, run `millpond lib --install DIR`.");

@@ -1,4 +1,4 @@
-//! Puts the embedded library in a file that the loader can open, and no other user can swap.
+//! Puts an embedded library in a file that the loader can open, and no other user can swap.
 //!
 //! A memory file would leave no trace, but children that close their descriptors would lose it.
 
@@ -12,28 +12,53 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Mode, StatVfsMountFlags};
 use rustix::process::geteuid;
 
-static LIBRARY: &[u8] = include_bytes!(env!("MALLOC_LIBRARY"));
 const INSTALLED_NAME: &str = "libmillpond.so";
-/// Each build has its own, so that an upgrade never changes the library under a running job.
-const CACHED_NAME: &str = concat!("libmillpond-", env!("MALLOC_FINGERPRINT"), ".so");
+
+pub struct Library {
+    bytes: &'static [u8],
+    /// How its file's name starts, in any build.
+    stem: &'static str,
+    /// Each build has its own, so that an upgrade never changes the library under a running job.
+    fingerprint: &'static str,
+}
+
+pub static ALLOCATOR: Library = Library {
+    bytes: include_bytes!(env!("MALLOC_LIBRARY")),
+    stem: "libmillpond-",
+    fingerprint: env!("MALLOC_FINGERPRINT"),
+};
+pub static TRACER: Library = Library {
+    bytes: include_bytes!(env!("TRACE_LIBRARY")),
+    stem: "libmillpond_trace-",
+    fingerprint: env!("TRACE_FINGERPRINT"),
+};
 
 pub struct Cached {
     pub path: PathBuf,
     pub temporary: bool,
 }
 
-pub fn is_ours(preloaded: &Path) -> bool {
-    let name = preloaded.file_name().unwrap_or_default().as_bytes();
-    (name == INSTALLED_NAME.as_bytes() || name.starts_with(b"libmillpond-")) && preloaded.is_file()
+impl Library {
+    pub fn is(&self, preloaded: &Path) -> bool {
+        preloaded.file_name().unwrap_or_default().as_bytes().starts_with(self.stem.as_bytes())
+    }
+
+    /// The copy in the first folder that will do.
+    pub fn cached(&self) -> Result<Cached, String> {
+        cached(&format!("{}{}.so", self.stem, self.fingerprint), self.bytes)
+    }
+}
+
+pub fn is_allocator(preloaded: &Path) -> bool {
+    (preloaded.ends_with(INSTALLED_NAME) || ALLOCATOR.is(preloaded)) && preloaded.is_file()
 }
 
 pub fn install(directory: &Path) -> Result<PathBuf, String> {
-    place(directory, INSTALLED_NAME)
+    place(directory, INSTALLED_NAME, ALLOCATOR.bytes)
         .map_err(|error| format!("cannot install the library in {directory:?}: {error}"))
 }
 
-/// The copy in the first folder that will do.
-pub fn cached() -> Result<Cached, String> {
+fn cached(name: &str, bytes: &[u8]) -> Result<Cached, String> {
     let variable = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
     // Root's home is closed to the users that its children may become.
     let system = geteuid().is_root().then(|| "/var/cache".into());
@@ -56,18 +81,18 @@ pub fn cached() -> Result<Cached, String> {
 
     let mut failures = String::new();
     for (directory, temporary) in lasting.chain(runtime).chain(temporary).chain(unguessable) {
-        match place(&directory, CACHED_NAME) {
+        match place(&directory, name, bytes) {
             Ok(path) => return Ok(Cached { path, temporary }),
             Err(error) => failures += &format!("\n  {directory:?}: {error}"),
         }
     }
     Err(format!(
-        "found no safe folder for the allocator's library. Set XDG_CACHE_HOME to a folder that only \
+        "found no safe folder for the library to preload. Set XDG_CACHE_HOME to a folder that only \
          you can write to.{failures}"
     ))
 }
 
-fn place(directory: &Path, name: &str) -> io::Result<PathBuf> {
+fn place(directory: &Path, name: &str, bytes: &[u8]) -> io::Result<PathBuf> {
     create_readable(directory)?;
     // Checked and handed on without links, which others might redirect.
     let directory = directory.canonicalize()?;
@@ -85,10 +110,10 @@ fn place(directory: &Path, name: &str) -> io::Result<PathBuf> {
         return Err(io::Error::other("its file system is mounted noexec"));
     }
     let path = directory.join(name);
-    if !is_guarded(&path, false) || !fs::read(&path).is_ok_and(|found| found == LIBRARY) {
+    if !is_guarded(&path, false) || !fs::read(&path).is_ok_and(|found| found == bytes) {
         // Renamed into place, so that running programs keep the old file and racing writers agree.
         let mut file = tempfile::NamedTempFile::new_in(&directory)?;
-        file.write_all(LIBRARY)?;
+        file.write_all(bytes)?;
         file.as_file().set_permissions(Permissions::from_mode(0o644))?;
         file.persist(&path)?;
     }

@@ -7,6 +7,8 @@
 #[cfg(preload)]
 mod cli;
 #[cfg(preload)]
+mod destination;
+#[cfg(preload)]
 mod elf;
 #[cfg(preload)]
 mod library;
@@ -14,6 +16,12 @@ mod library;
 mod obstacle;
 #[cfg(preload)]
 mod run;
+#[cfg(preload)]
+mod subject;
+#[cfg(preload)]
+mod watch;
+#[cfg(preload)]
+mod why;
 
 #[cfg(preload)]
 #[unsafe(no_mangle)]

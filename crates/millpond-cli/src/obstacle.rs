@@ -1,4 +1,4 @@
-//! Why a preloaded allocator would not take effect in a command.
+//! Why a preloaded library would not take effect in a command.
 
 use std::ffi::{CStr, CString, OsStr, c_char};
 use std::fs::File;
@@ -48,7 +48,7 @@ impl fmt::Display for Obstacle {
             Reason::Static => "is statically linked. Use a dynamically linked build",
             Reason::Privileged => {
                 "is setuid, setgid or has file capabilities, so the loader ignores LD_PRELOAD. \
-                 If it starts another program, put `millpond run` in front of that one"
+                 If it starts another program, put millpond in front of that one"
             }
             Reason::OtherLibc => "uses another libc, such as musl. Use a build for glibc",
             Reason::OtherMachine => "is built for another processor or for 32 bits",
@@ -58,12 +58,12 @@ impl fmt::Display for Obstacle {
                 "is already in LD_PRELOAD and defines malloc. Unless it passes calls on, remove it"
             }
         };
-        write!(f, "the allocator cannot take effect: {:?} {what}.", self.file)
+        write!(f, "{:?} {what}.", self.file)
     }
 }
 
 /// Anything unreadable is left for `exec` or the loader to complain of.
-pub fn find(program: &OsStr, preloaded: &[&Path]) -> Option<Obstacle> {
+pub fn find(program: &OsStr, preloaded: &[PathBuf]) -> Option<Obstacle> {
     let in_program =
         executable(program).and_then(|file| Some(Obstacle { reason: examine(&file)?, file }));
     in_program.or_else(|| {

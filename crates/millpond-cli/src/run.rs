@@ -2,7 +2,7 @@
 
 use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::Path;
+use std::path::PathBuf;
 use std::{env, io, ptr};
 
 use millpond::{Settings, Size};
@@ -15,9 +15,19 @@ pub fn become_command(limit: Option<Size>, stats: bool, command: &[OsString]) ->
     if let Err(message) = prepare(limit, stats, &command[0]) {
         return message.into();
     }
-    let error = execute(command);
+    cannot_run(&command[0], &execute(command))
+}
+
+pub fn cannot_run(program: &OsStr, error: &io::Error) -> Failure {
     let status = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
-    Failure { status, message: format!("cannot run {:?}: {error}", command[0]) }
+    Failure { status, message: format!("cannot run {program:?}: {error}") }
+}
+
+/// The entries of `LD_PRELOAD`.
+pub fn preloaded() -> Vec<PathBuf> {
+    let list = env::var_os("LD_PRELOAD").unwrap_or_default();
+    let entries = list.as_bytes().split(|byte| b": ".contains(byte));
+    entries.filter(|entry| !entry.is_empty()).map(|entry| OsStr::from_bytes(entry).into()).collect()
 }
 
 fn prepare(limit: Option<Size>, stats: bool, program: &OsStr) -> Result<(), String> {
@@ -31,26 +41,22 @@ fn prepare(limit: Option<Size>, stats: bool, program: &OsStr) -> Result<(), Stri
         set("MILLPOND_COMMAND_PID", std::process::id().to_string());
     }
 
-    let preloaded = env::var_os("LD_PRELOAD").unwrap_or_default();
-    let entries =
-        preloaded.as_bytes().split(|byte| b": ".contains(byte)).filter(|entry| !entry.is_empty());
-    let (ours, others): (Vec<_>, Vec<_>) = entries
-        .map(|entry| Path::new(OsStr::from_bytes(entry)))
-        .partition(|entry| library::is_ours(entry));
+    let (ours, mut others): (Vec<_>, Vec<_>) =
+        preloaded().into_iter().partition(|entry| library::is_allocator(entry));
+    let is_first = others.is_empty();
+    others.retain(|entry| !library::TRACER.is(entry));
     if let Some(obstacle) = obstacle::find(program, &others) {
-        say(&obstacle);
+        say(format_args!("the allocator cannot take effect: {obstacle}"));
         if obstacle.breaks_if_preloaded() {
             return Ok(());
         }
     }
     if ours.is_empty() {
         // Last, so that tools which wrap `malloc` still come first and call ours.
-        let separator = if others.is_empty() { "" } else { ":" };
-        let before = if others.is_empty() { OsStr::new("") } else { &preloaded };
-        set(
-            "LD_PRELOAD",
-            OsString::from_iter([before, separator.as_ref(), library::cached()?.path.as_ref()]),
-        );
+        let mut list = env::var_os("LD_PRELOAD").filter(|_| !is_first).unwrap_or_default();
+        list.push(if is_first { "" } else { ":" });
+        list.push(library::ALLOCATOR.cached()?.path);
+        set("LD_PRELOAD", list);
     }
     Ok(())
 }

@@ -1,5 +1,5 @@
-/* Reaches the heap that `millpond run` preloaded. Nothing is linked: look the entry point up once,
- * and do without if it is missing.
+/* Reaches the heap that `millpond run` preloaded, or the tracer of `millpond why`. Nothing is
+ * linked: look the entry point up once, and do without if it is missing.
  *
  *     millpond_heap_fn *find = (millpond_heap_fn *)dlsym(RTLD_DEFAULT, "millpond_heap");
  *     const struct millpond_heap *heap = find ? find(MILLPOND_HEAP_VERSION) : NULL;
@@ -40,6 +40,22 @@ struct millpond_heap {
 
 /* NULL if the library is older than `version`. */
 typedef const struct millpond_heap *millpond_heap_fn(uint32_t version);
+
+#define MILLPOND_TRACER_VERSION 1
+
+/* For an allocator or a pool that maps its own memory, so that `millpond why` sees its blocks and
+ * not its mappings. Look up "millpond_tracer". */
+struct millpond_tracer {
+    uint32_t version;
+    void (*allocated)(const void *block, size_t size);
+    /* Call it before the block can be reused, with the size that `allocated` got. */
+    void (*freeing)(const void *block, size_t size);
+    /* These addresses are the allocator's for good, whatever is mapped there now or later. The
+     * verdict calls it `name`; NULL keeps the name of the process's malloc. */
+    void (*owns)(const void *start, size_t len, const char *name);
+};
+
+typedef const struct millpond_tracer *millpond_tracer_fn(uint32_t version);
 
 #ifdef __cplusplus
 }

@@ -8,5 +8,5 @@ mod interface;
 mod lifecycle;
 mod malloc;
 mod namespaces;
-mod operators;
-mod symbol;
+
+millpond_interpose::export_operators!(millpond::raw::allocate_for_certain, malloc::release);

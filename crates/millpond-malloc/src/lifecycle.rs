@@ -1,15 +1,14 @@
 //! Loading and exit, with the summary that `--stats` asks for.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::ptr::null_mut;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use libmimalloc_sys as mi;
 use millpond::{Settings, Size, raw};
+use millpond_interpose::{at_start_of_exit, operators, symbols};
 
-use crate::symbol::symbols;
-use crate::{caller, malloc, namespaces, operators};
+use crate::{caller, malloc, namespaces};
 
 /// Under `millpond run --stats`, other processes than the command's own stay silent below this.
 const WORTH_A_SUMMARY: usize = 32 << 20;
@@ -21,13 +20,7 @@ static COMMAND: AtomicU32 = AtomicU32::new(0);
 static SUMMARISED: AtomicU32 = AtomicU32::new(0);
 
 unsafe extern "C" {
-    static __dso_handle: u8;
     static program_invocation_short_name: *const c_char;
-    fn __cxa_thread_atexit_impl(
-        run: extern "C" fn(*mut c_void),
-        argument: *mut c_void,
-        library: *const u8,
-    ) -> c_int;
 }
 
 symbols! {
@@ -62,14 +55,9 @@ unsafe extern "C" fn at_load(_: c_int, _: *const *const c_char, environment: *co
     operators::look_up_symbols();
     namespaces::look_up_symbols();
     EXIT.look_up();
-    // SAFETY: neither call has preconditions.
-    unsafe {
-        // This value turns off mimalloc's walk over its heap at exit.
-        mi::mi_option_set(mi::mi_option_destroy_on_exit, 2);
-        // `exit` runs the main thread's destructors first of all: before handlers that close
-        // standard error, and before libraries are torn down.
-        __cxa_thread_atexit_impl(at_exit, null_mut(), &raw const __dso_handle);
-    }
+    // SAFETY: it has no preconditions. This value turns off mimalloc's walk over its heap at exit.
+    unsafe { mi::mi_option_set(mi::mi_option_destroy_on_exit, 2) };
+    at_start_of_exit(at_exit);
     caller::find_loader();
     raw::set_errno(0);
 }

@@ -7,24 +7,17 @@ use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
 use millpond::raw::{self, Caller, Foreign, MALLOC_ALIGN, Request};
+use millpond_interpose::operators::FIRST_FREE;
+use millpond_interpose::symbols;
 
 use crate::caller::{ReturnAddress, passing_return_address};
-use crate::symbol::symbols;
 
 symbols! {
+    fn look_up_symbols;
     NEXT_FREE = Next(c"free"): unsafe extern "C" fn(*mut u8);
     NEXT_REALLOC = Next(c"realloc"): unsafe extern "C" fn(*mut u8, usize) -> *mut u8;
     NEXT_USABLE_SIZE = Next(c"malloc_usable_size"): unsafe extern "C" fn(*mut u8) -> usize;
     FIRST_REALLOC = First(c"realloc"): unsafe extern "C" fn(*mut u8, usize) -> *mut u8;
-    pub FIRST_FREE = First(c"free"): unsafe extern "C" fn(*mut u8);
-}
-
-/// `dlsym` takes the loader's lock and clears `dlerror`, so it is not left for later.
-pub fn look_up_symbols() {
-    NEXT_FREE.look_up();
-    NEXT_REALLOC.look_up();
-    NEXT_USABLE_SIZE.look_up();
-    FIRST_REALLOC.look_up();
 }
 
 fn fail(error: c_int) -> *mut u8 {

@@ -3,18 +3,13 @@
 use std::ffi::c_int;
 
 use millpond::raw;
+use millpond_interpose::symbols;
 
-use crate::symbol::symbols;
-
+// They are often called between `clone` and `exec`, where `dlsym` is not safe.
 symbols! {
+    fn look_up_symbols;
     UNSHARE = Next(c"unshare"): unsafe extern "C" fn(c_int) -> c_int;
     SETNS = Next(c"setns"): unsafe extern "C" fn(c_int, c_int) -> c_int;
-}
-
-/// They are often called between `clone` and `exec`, where `dlsym` is not safe.
-pub fn look_up_symbols() {
-    UNSHARE.look_up();
-    SETNS.look_up();
 }
 
 #[unsafe(no_mangle)]

@@ -4,7 +4,7 @@ use std::sync::Once;
 use super::gate::{self, MALLOC_ALIGN};
 use super::large::Request;
 use super::process::{self, Caller};
-use super::{Stats, route};
+use super::{Stats, route, tracer};
 use crate::Settings;
 
 /// The host allocator, for Rust programs on Linux.
@@ -45,13 +45,41 @@ impl Allocator {
 
 fn configure() {
     static CONFIGURED: Once = Once::new();
-    CONFIGURED.call_once(|| process::configure(Settings::from_environment()));
+    CONFIGURED.call_once(|| {
+        tracer::find(process::start());
+        process::configure(Settings::from_environment());
+    });
 }
 
 #[inline(never)]
 fn allocate(layout: Layout, zeroed: bool) -> *mut u8 {
     configure();
-    route::allocate(Request { size: layout.size(), align: layout.align(), zeroed }, Caller::Program)
+    let request = Request { size: layout.size(), align: layout.align(), zeroed };
+    tracer::allocated(route::allocate(request, Caller::Program), layout.size())
+}
+
+/// # Safety
+/// As for [`GlobalAlloc::dealloc`].
+#[inline(never)]
+unsafe fn free(object: *mut u8, size: usize) {
+    tracer::freeing(object, size);
+    // SAFETY: the caller gives up a live object.
+    let _ = unsafe { route::free(object, Caller::Program) };
+}
+
+/// # Safety
+/// As for [`GlobalAlloc::realloc`].
+#[inline(never)]
+unsafe fn reallocate(object: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+    let request = Request { size, align: layout.align(), zeroed: false };
+    tracer::freeing(object, layout.size());
+    // SAFETY: the caller passes a live object, with the alignment that it was made with.
+    let resized = unsafe { route::reallocate(object, request, Caller::Program) };
+    let resized = resized.unwrap_or(std::ptr::null_mut());
+    if resized.is_null() {
+        tracer::allocated(object, layout.size());
+    }
+    tracer::allocated(resized, size)
 }
 
 // SAFETY: `route` hands out disjoint blocks of the size and alignment asked for, and never unwinds
@@ -74,19 +102,16 @@ unsafe impl GlobalAlloc for Allocator {
     }
 
     #[inline]
-    unsafe fn dealloc(&self, object: *mut u8, _: Layout) {
+    unsafe fn dealloc(&self, object: *mut u8, layout: Layout) {
         // SAFETY: the caller gives up a live object.
-        unsafe { route::free_or(object, || _ = route::free(object, Caller::Program)) }
+        unsafe { route::free_or(object, || free(object, layout.size())) }
     }
 
     #[inline]
     unsafe fn realloc(&self, object: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        let request = Request { size, align: layout.align(), zeroed: false };
-        // SAFETY: the caller passes a live object, with the alignment that it was made with.
+        // SAFETY: the caller's promise, passed on.
         unsafe {
-            let slow = || {
-                route::reallocate(object, request, Caller::Program).unwrap_or(std::ptr::null_mut())
-            };
+            let slow = || reallocate(object, layout, size);
             if layout.align() <= MALLOC_ALIGN {
                 route::reallocate_or(object, size, slow)
             } else {

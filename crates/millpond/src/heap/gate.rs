@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU32, AtomicUsize};
 use libmimalloc_sys as mi;
 
 use crate::os::KIB;
-use crate::placement::Span;
+use crate::placement::{Offset, Span};
 
 /// What C's `malloc` promises for every size, and glibc gives even to the smallest.
 pub const MALLOC_ALIGN: usize = 16;
@@ -140,6 +140,11 @@ pub fn open(zone: Span, supply: Supply) {
     if GATE.needs.load(SeqCst) != 0 {
         close();
     }
+}
+
+/// Sends every call down the slow path, which then finds no need to meet. No object lies at zero.
+pub fn open_to_none() {
+    open(Span::at(Offset(0), 1), Supply::RunningOut);
 }
 
 /// `zone_len` goes last both ways, so whenever any part is closed, the gate ends up closed.

@@ -11,6 +11,7 @@ mod process;
 mod round;
 mod route;
 mod small;
+mod tracer;
 
 pub use allocator::Allocator;
 

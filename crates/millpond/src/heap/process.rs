@@ -1,15 +1,15 @@
 //! The heap's life in its process: start, upkeep between calls, `fork` and exit.
 
-use std::sync::Once;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use super::gate::{self, Need};
-use super::{HEAP, fork, keeper, round, small};
+use super::{HEAP, fork, keeper, round, small, tracer};
 use crate::os::{self, Home, Os};
 use crate::{Settings, Size};
 
-static STARTED: Once = Once::new();
+static HOME: OnceLock<Home> = OnceLock::new();
 static ID: AtomicU32 = AtomicU32::new(0);
 static EXITING: AtomicBool = AtomicBool::new(false);
 
@@ -20,8 +20,8 @@ pub enum Caller {
     Loader,
 }
 
-pub fn start() {
-    STARTED.call_once(|| {
+pub fn start() -> Home {
+    *HOME.get_or_init(|| {
         become_known();
         let home = Home::choose();
         HEAP.os.settle(home.large);
@@ -29,7 +29,8 @@ pub fn start() {
         // After mimalloc's, so that ours run first: the keeper's end calls into mimalloc.
         os::process::around_fork(fork::before, fork::after_in_parent, fork::after_in_child);
         gate::request(Need::Small);
-    });
+        home
+    })
 }
 
 /// Comes once, when the environment can be read.
@@ -118,7 +119,11 @@ pub fn attend(caller: Caller) {
         if needs.has(Need::Round) && !is_exiting() {
             round::make(true);
         }
-        gate::open(small::zone(), small::supply());
+        if tracer::is_present() {
+            gate::open_to_none();
+        } else {
+            gate::open(small::zone(), small::supply());
+        }
     }
     if !gate::is_open() {
         os::process::keeping_errno(|| meet_needs(caller));

@@ -11,7 +11,7 @@ pub struct Symbol<F> {
     scope: Scope,
     name: &'static CStr,
     address: AtomicPtr<c_void>,
-    function: PhantomData<F>,
+    function: PhantomData<fn() -> F>,
 }
 
 #[derive(Clone, Copy)]
@@ -41,6 +41,14 @@ impl<F: Copy> Symbol<F> {
         address
     }
 
+    /// The function, if it has been looked up and found.
+    #[inline(always)]
+    pub fn known(&self) -> Option<F> {
+        let address = self.address.load(Relaxed);
+        // SAFETY: the promise made to `new`.
+        (!address.is_null()).then(|| unsafe { std::mem::transmute_copy(&address) })
+    }
+
     #[inline(always)]
     pub fn get(&self) -> F {
         let known = self.address.load(Relaxed);
@@ -54,19 +62,29 @@ impl<F: Copy> Symbol<F> {
     extern "C" fn require(&self) -> *mut c_void {
         let address = self.look_up();
         if address.is_null() {
-            millpond::raw::abort(format_args!("no library defines {:?}", self.name));
+            crate::abort(&[b"no library defines ", self.name.to_bytes()]);
         }
         address
     }
 }
 
-/// Declares [`Symbol`]s, each with the signature that C gives its name.
+/// Declares [`Symbol`]s, each with the signature that C gives its name. After `fn NAME;`, it also
+/// defines a function that looks them all up: `dlsym` takes the loader's lock and clears `dlerror`,
+/// so it is not left for later.
+#[macro_export]
 macro_rules! symbols {
+    (fn $all:ident; $($visibility:vis $static:ident = $scope:ident($name:literal): $type:ty;)*) => {
+        $crate::symbols! { $($visibility $static = $scope($name): $type;)* }
+
+        pub fn $all() {
+            $($static.look_up();)*
+        }
+    };
     ($($visibility:vis $static:ident = $scope:ident($name:literal): $type:ty;)*) => {$(
-        // SAFETY: the signature stands beside the name.
-        $visibility static $static: $crate::symbol::Symbol<$type> = unsafe {
-            $crate::symbol::Symbol::new($crate::symbol::Scope::$scope, $name)
+        $visibility static $static: $crate::Symbol<$type> = {
+            let (scope, name) = ($crate::Scope::$scope, $name);
+            // SAFETY: the signature stands beside the name.
+            unsafe { $crate::Symbol::new(scope, name) }
         };
     )*};
 }
-pub(crate) use symbols;

@@ -1,0 +1,100 @@
+//! Where tracers hand over their rings.
+
+use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+
+use memmap2::{MmapOptions, MmapRaw};
+use millpond_record::wire::{self, Ring};
+use rustix::fs::SealFlags;
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg, sockopt};
+use rustix::process::geteuid;
+
+use super::kernel;
+
+pub struct Door {
+    name: String,
+    listener: UnixListener,
+    /// Connected, with the ring still to come.
+    waiting: Vec<(u32, UnixStream)>,
+}
+
+pub struct Arrival {
+    pub id: u32,
+    pub forked: bool,
+    pub ring: SharedRing,
+}
+
+pub struct SharedRing {
+    memory: MmapRaw,
+    pub inode: u64,
+}
+
+impl SharedRing {
+    pub fn get(&self) -> Ring<'_> {
+        // SAFETY: the mapping is a ring's size, cannot shrink, and is only read as atomics.
+        Ring(unsafe { &*self.memory.as_ptr().cast() })
+    }
+}
+
+impl Door {
+    /// The socket is abstract: it needs no folder, and leaves nothing behind after a kill.
+    pub fn open() -> io::Result<Self> {
+        let name = format!("millpond-{:016x}", RandomState::new().hash_one(()));
+        let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
+        listener.set_nonblocking(true)?;
+        Ok(Self { name, listener, waiting: Vec::new() })
+    }
+
+    /// The value for [`wire::VARIABLE`].
+    pub fn address(&self, exact: bool) -> String {
+        format!("{},{},{}", self.name, geteuid().as_raw(), if exact { "exact" } else { "sampled" })
+    }
+
+    pub fn arrivals(&mut self) -> Vec<Arrival> {
+        // Well below the usual limit on descriptors.
+        let streams = self.listener.incoming().map_while(Result::ok).take(256);
+        self.waiting.extend(streams.filter_map(|stream| Some((admit(&stream)?, stream))));
+        let mut arrivals = Vec::new();
+        self.waiting.retain(|(id, stream)| match receive(*id, stream) {
+            Ok(arrival) => {
+                arrivals.push(arrival);
+                false
+            }
+            Err(error) => error.kind() == io::ErrorKind::WouldBlock,
+        });
+        arrivals
+    }
+}
+
+/// Anyone can connect. Only our own user gets in, and descendants that have become another.
+fn admit(stream: &UnixStream) -> Option<u32> {
+    let peer = sockopt::socket_peercred(stream).ok()?;
+    let id = peer.pid.as_raw_nonzero().get() as u32;
+    let mut ancestors = std::iter::successors(Some(id), |&id| Some(kernel::stat(id)?.parent));
+    (peer.uid == geteuid() || ancestors.any(|id| id == std::process::id())).then_some(id)
+}
+
+fn receive(id: u32, stream: &UnixStream) -> io::Result<Arrival> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let (mut control, mut origin) = (RecvAncillaryBuffer::new(&mut space), [0]);
+    let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+    recvmsg(stream, &mut [IoSliceMut::new(&mut origin)], &mut control, flags)?;
+    let descriptor = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
+        _ => None,
+    });
+    let file = File::from(descriptor.ok_or(io::ErrorKind::InvalidData)?);
+    let sealed = rustix::fs::fcntl_get_seals(&file)?.contains(SealFlags::SHRINK);
+    let about = file.metadata()?;
+    if !sealed || about.len() != Ring::BYTES as u64 {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let memory = MmapOptions::new().len(Ring::BYTES).map_raw(&file)?;
+    let ring = SharedRing { memory, inode: about.ino() };
+    Ok(Arrival { id, forked: origin == [wire::AFTER_FORK], ring })
+}

@@ -1,0 +1,233 @@
+//! One process's live samples and mappings, and how much of them is resident.
+
+use std::ops::Range;
+
+use millpond_record::wire::{Block, Family};
+use rangemap::{RangeMap, RangeSet};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::kernel;
+use super::pages::Runs;
+use super::sites::SiteId;
+use super::survey::{Job, Survey};
+
+/// glibc's arenas for threads have this size and alignment.
+const ARENA: u64 = 64 << 20;
+/// A block younger than this may be a temporary, and is not blamed for a hole.
+const OLD_MS: u64 = 100;
+
+#[derive(Clone, Copy)]
+pub struct Sample {
+    pub size: u64,
+    pub weight: u64,
+    pub site: SiteId,
+    pub family: Family,
+    pub born_ms: u64,
+    /// Set only in a job's copy.
+    pub is_old: bool,
+    /// The part of `weight` that is resident. None for a large block that has not been looked at.
+    pub resident: Option<u64>,
+}
+
+impl Sample {
+    pub fn weight_within(&self, address: u64, runs: &Runs) -> u64 {
+        let size = self.size.max(1);
+        let bytes = runs.bytes_in(&(address..address.saturating_add(size)));
+        (u128::from(self.weight) * u128::from(bytes) / u128::from(size)) as u64
+    }
+
+    pub fn own_mapping(&self, address: u64) -> Option<Range<u64>> {
+        (self.family == Family::OwnMapping).then(|| whole_pages(address - 16, self.size + 32))?
+    }
+
+    fn holding(&self) -> Holding {
+        Holding::new(self.weight, self.resident)
+    }
+}
+
+pub fn whole_pages(start: u64, len: u64) -> Option<Range<u64>> {
+    let end = start.checked_add(len)?.checked_next_multiple_of(kernel::page())?;
+    (len > 0).then(|| start - start % kernel::page()..end)
+}
+
+/// Whose a range of addresses is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Claim {
+    /// `share` is the part that is resident, out of `u32::MAX`, so that it survives a split.
+    Program {
+        site: SiteId,
+        born_ms: u64,
+        share: Option<u32>,
+    },
+    File(SiteId),
+    Allocator,
+    Tracer,
+}
+
+impl Claim {
+    pub fn site(&self) -> Option<SiteId> {
+        match *self {
+            Self::Program { site, .. } | Self::File(site) => Some(site),
+            _ => None,
+        }
+    }
+}
+
+/// Requested bytes, by what is known of them.
+#[derive(Clone, Copy, Default)]
+pub struct Holding {
+    pub resident: u64,
+    pub untouched: u64,
+    pub unseen: u64,
+}
+
+impl Holding {
+    fn new(bytes: u64, resident: Option<u64>) -> Self {
+        match resident {
+            Some(resident) => Self { resident, untouched: bytes - resident, unseen: 0 },
+            None => Self { unseen: bytes, ..Self::default() },
+        }
+    }
+
+    pub fn combine(&mut self, other: Self, each: impl Fn(u64, u64) -> u64) {
+        self.resident = each(self.resident, other.resident);
+        self.untouched = each(self.untouched, other.untouched);
+        self.unseen = each(self.unseen, other.unseen);
+    }
+
+    pub fn requested(&self) -> u64 {
+        self.resident + self.untouched + self.unseen
+    }
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    samples: FxHashMap<u64, Sample>,
+    pub holdings: FxHashMap<SiteId, Holding>,
+    /// The weight of the samples whose bytes are in the exact tally too.
+    pub tallied: u64,
+    claims: RangeMap<u64, Claim>,
+    /// Addresses of allocators that announce their blocks themselves.
+    pub homes: RangeSet<u64>,
+    arenas: FxHashSet<u64>,
+    last_arena: u64,
+    /// What has been mapped while a survey was under way, and is no news to us.
+    mapped_since: Option<RangeSet<u64>>,
+}
+
+impl Ledger {
+    pub fn allocate(&mut self, block: Block, site: SiteId, born_ms: u64) {
+        let Block { address, size, weight, family, .. } = block;
+        let is_small = matches!(family, Family::Tallied | Family::Python);
+        let resident = is_small.then_some(weight);
+        let sample = Sample { size, weight, site, family, born_ms, is_old: false, resident };
+        if let Some(replaced) = self.samples.insert(address, sample) {
+            self.book(replaced, u64::wrapping_sub);
+        }
+        self.book(sample, u64::wrapping_add);
+        if let Some(mapping) = sample.own_mapping(address) {
+            self.note_mapped(mapping);
+        } else if family != Family::Python && self.last_arena != address / ARENA {
+            self.last_arena = address / ARENA;
+            if !self.claims.contains_key(&address) && self.arenas.insert(self.last_arena) {
+                self.note_mapped(arena(self.last_arena));
+            }
+        }
+    }
+
+    pub fn free(&mut self, address: u64) {
+        if let Some(sample) = self.samples.remove(&address) {
+            self.book(sample, u64::wrapping_sub);
+        }
+    }
+
+    fn book(&mut self, sample: Sample, change: impl Fn(u64, u64) -> u64) {
+        self.holdings.entry(sample.site).or_default().combine(sample.holding(), &change);
+        if sample.family == Family::Tallied {
+            self.tallied = change(self.tallied, sample.weight);
+        }
+    }
+
+    pub fn map(&mut self, range: Range<u64>, claim: Claim) {
+        self.note_mapped(range.clone());
+        self.claims.insert(range, claim);
+    }
+
+    pub fn unmap(&mut self, range: Range<u64>) {
+        self.claims.remove(range);
+    }
+
+    fn note_mapped(&mut self, range: Range<u64>) {
+        if let Some(mapped) = &mut self.mapped_since {
+            mapped.insert(range);
+        }
+    }
+
+    pub fn mapper_of(&self, address: u64) -> Option<SiteId> {
+        self.claims.get(&address)?.site()
+    }
+
+    pub fn mappings(&self) -> impl Iterator<Item = (SiteId, Holding)> {
+        self.claims.iter().filter_map(|(range, claim)| {
+            let &Claim::Program { site, share, .. } = claim else { return None };
+            let len = range.end - range.start;
+            let part = |share| (u128::from(len) * u128::from(share) / u128::from(u32::MAX)) as u64;
+            Some((site, Holding::new(len, share.map(part))))
+        })
+    }
+
+    /// The parent goes on answering for its blocks. To the child they are all just heap.
+    pub fn for_child(&self) -> Self {
+        let mut child =
+            Self { homes: self.homes.clone(), arenas: self.arenas.clone(), ..Self::default() };
+        for (range, &claim) in self.claims.iter() {
+            let is_file = matches!(claim, Claim::File(_));
+            child.claims.insert(range.clone(), if is_file { claim } else { Claim::Allocator });
+        }
+        let own = self.samples.iter().filter_map(|(&address, sample)| sample.own_mapping(address));
+        own.for_each(|mapping| child.claims.insert(mapping, Claim::Allocator));
+        child
+    }
+
+    pub fn samples_until(&self, ms: u64) -> Vec<(u64, Sample)> {
+        let born = self.samples.iter().filter(|(_, sample)| sample.born_ms <= ms);
+        let aged = |sample: &Sample| Sample { is_old: ms - sample.born_ms >= OLD_MS, ..*sample };
+        born.map(|(&address, sample)| (address, aged(sample))).collect()
+    }
+
+    pub fn begin_survey(&mut self, job: &mut Job, now_ms: u64) {
+        self.mapped_since = Some(RangeSet::new());
+        self.holdings.retain(|_, holding| holding.requested() > 0);
+        job.samples = self.samples_until(now_ms);
+        job.claims = self.claims.clone();
+        job.arenas = self.arenas.iter().map(|&index| arena(index)).collect();
+    }
+
+    /// Takes over what the survey saw of everything that is still there.
+    pub fn end_survey(&mut self, survey: &mut Survey) {
+        let mapped = self.mapped_since.take().unwrap_or_default();
+        survey.unexplained = survey.unexplained.iter().flat_map(|run| mapped.gaps(run)).collect();
+        for (address, seen) in std::mem::take(&mut survey.samples) {
+            let key = |sample: &Sample| (sample.born_ms, sample.site, sample.weight);
+            let sample = self.samples.get_mut(&address).filter(|sample| key(sample) == key(&seen));
+            if let Some(before) = sample.map(|sample| std::mem::replace(sample, seen)) {
+                self.book(before, u64::wrapping_sub);
+                self.book(seen, u64::wrapping_add);
+            }
+        }
+        for (range, claim, resident) in std::mem::take(&mut survey.mappings) {
+            let Claim::Program { site, born_ms, .. } = claim else { continue };
+            if self.claims.get_key_value(&range.start) == Some((&range, &claim)) {
+                let len = (range.end - range.start) as f64;
+                let share = resident.map(|bytes| (bytes as f64 / len * f64::from(u32::MAX)) as u32);
+                let seen =
+                    share.map_or(Claim::File(site), |_| Claim::Program { site, born_ms, share });
+                self.claims.insert(range, seen);
+            }
+        }
+    }
+}
+
+fn arena(index: u64) -> Range<u64> {
+    index * ARENA..(index * ARENA).saturating_add(ARENA)
+}

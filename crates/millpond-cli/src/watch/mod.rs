@@ -1,0 +1,145 @@
+//! The watcher. It joins the tracers' events to the kernel's figures, from outside the program.
+
+mod door;
+mod family;
+mod files;
+mod kernel;
+mod ledger;
+mod pages;
+mod process;
+mod scribe;
+mod sites;
+mod survey;
+mod surveyor;
+mod symbols;
+mod trace;
+
+use std::path::Path;
+use std::sync::mpsc::{self, Sender};
+use std::time::Duration;
+
+use millpond_record::{Recording, Run};
+use rustix::time::{ClockId, clock_gettime};
+
+pub use door::Door;
+pub use kernel::{command_of, is_alive, number_after};
+
+use crate::subject::Subject;
+use family::Family;
+use scribe::Note;
+use surveyor::Surveyor;
+
+const TICK_MS: u64 = 10;
+const CHILDREN_MS: u64 = 200;
+
+/// Milliseconds since the watching began.
+#[derive(Clone, Copy)]
+struct Clock {
+    start: u64,
+}
+
+impl Clock {
+    fn now_ms(self) -> u64 {
+        let now = clock_gettime(ClockId::Monotonic);
+        self.since_start(now.tv_sec as u64 * 1000 + now.tv_nsec as u64 / 1_000_000)
+    }
+
+    fn since_start(self, monotonic_ms: u64) -> u64 {
+        monotonic_ms.saturating_sub(self.start)
+    }
+
+    fn to_monotonic(self, ms: u64) -> u64 {
+        self.start + ms
+    }
+}
+
+/// Returns the recording, and whether all of it is in the file.
+pub fn watch(
+    subject: &mut Subject,
+    door: Option<Door>,
+    run: Run,
+    path: &Path,
+) -> (Recording, bool) {
+    let clock = Clock { start: Clock { start: 0 }.now_ms() };
+    let (notes, inbox) = mpsc::channel();
+    let family = Family::new(subject.id, run.clone(), clock);
+    let watcher = Watcher { family, door, notes, clock, told: run.clone(), moment_ms: 0 };
+    std::thread::scope(|scope| {
+        let scribe = scope.spawn(|| scribe::write(path, run, inbox));
+        watcher.follow(subject);
+        scribe.join().expect("the scribe does not panic")
+    })
+}
+
+struct Watcher {
+    family: Family,
+    door: Option<Door>,
+    notes: Sender<Note>,
+    clock: Clock,
+    /// What the scribe knows of the run.
+    told: Run,
+    moment_ms: u64,
+}
+
+impl Watcher {
+    fn follow(mut self, subject: &mut Subject) {
+        let mut surveyor = Surveyor::start();
+        let (mut tick_ms, mut children_ms, mut highest) = (0, 0, 0);
+        let mut pause = Duration::from_millis(1);
+        let (ending, status) = loop {
+            if let Some(end) = subject.wait(pause) {
+                break end;
+            }
+            self.admit_arrivals();
+            let fullness = self.family.drain();
+            let now_ms = self.clock.now_ms();
+            pause = Duration::from_millis(match fullness {
+                0.25.. => 0,
+                0.01.. => 1,
+                _ if self.told.mode() == millpond_record::Mode::Exact => 2,
+                _ => TICK_MS,
+            });
+            if now_ms < tick_ms + TICK_MS - 1 {
+                continue;
+            }
+            tick_ms = now_ms;
+            if now_ms >= children_ms + CHILDREN_MS {
+                children_ms = now_ms;
+                self.family.look_for_children();
+            }
+            let resident = self.family.rough_resident();
+            surveyor.advance(&mut self.family, resident);
+            let is_new_peak = resident > highest + highest / 32;
+            let period_ms = (now_ms / 100).clamp(40, 250);
+            if is_new_peak || now_ms >= self.moment_ms + period_ms {
+                highest = highest.max(resident);
+                self.record_moment(false);
+            }
+        };
+        self.admit_arrivals();
+        self.family.run.set_ending(ending);
+        self.family.run.status = status;
+        self.record_moment(true);
+    }
+
+    fn admit_arrivals(&mut self) {
+        let arrivals = self.door.as_mut().map(Door::arrivals).unwrap_or_default();
+        arrivals.into_iter().for_each(|arrival| self.family.admit(arrival));
+    }
+
+    fn record_moment(&mut self, is_last: bool) {
+        let send = |note| self.notes.send(note).expect("the scribe outlasts the watcher");
+        self.moment_ms = self.clock.now_ms().max(self.moment_ms + 1);
+        let mut moment = self.family.moment(self.moment_ms);
+        moment.rows = self.family.sites.take_rows(send);
+        // The kernel shows no memory for a process that is dying.
+        if moment.split.anonymous() == 0 && !is_last {
+            self.family.run.exit_began_ms.get_or_insert(moment.ms);
+        }
+        send(Note::Moment(moment));
+        if self.told != self.family.run {
+            self.told = self.family.run.clone();
+            send(Note::Run(self.told.clone()));
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! One watched process, and the split of its anonymous memory.
+
+use millpond_record::{Counts, Figures, Split};
+
+use super::door::SharedRing;
+use super::kernel::{Memory, Stat};
+use super::ledger::Holding;
+use super::sites::Sites;
+use super::survey::Survey;
+use super::trace::Trace;
+
+#[derive(Default)]
+pub struct Process {
+    /// Tells it from an earlier program that had its id.
+    pub serial: u64,
+    pub stat: Stat,
+    pub memory: Memory,
+    pub peak_anonymous: u64,
+    pub ring: Option<SharedRing>,
+    pub trace: Trace,
+    pub fork: Option<Fork>,
+    pub survey: Survey,
+    pub surveyed_ms: Option<u64>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Fork {
+    pub parent: u32,
+    pub parent_serial: u64,
+    pub ms: u64,
+    /// The anonymous bytes that it began with.
+    pub inherited: u64,
+}
+
+/// What is left of the kernel's total, as each part takes its share.
+struct Remainder(u64);
+
+impl Remainder {
+    fn take(&mut self, wanted: u64) -> u64 {
+        let taken = wanted.min(self.0);
+        self.0 -= taken;
+        taken
+    }
+}
+
+impl Process {
+    /// Says how full the ring was.
+    pub fn drain(&mut self, sites: &mut Sites, now_ms: u64) -> f32 {
+        let follow =
+            |ring: &SharedRing| ring.get().receive(|event| self.trace.follow(event, sites, now_ms));
+        self.ring.as_ref().map_or(0.0, follow)
+    }
+
+    pub fn allocations(&self) -> Counts {
+        let totals = self.ring.as_ref().map(|ring| ring.get().totals()).unwrap_or_default();
+        let [allocations, allocated] = [totals.calls, totals.bytes].map(|count| count.min(1 << 56));
+        Counts { allocations, allocated, ..Counts::default() }
+    }
+
+    /// Adds its sites' figures to the moment. The kernel's total is exact and the rest is older or
+    /// sampled, so the parts take from that total, the best known first, and the allocator gets
+    /// what remains.
+    pub fn split(&self, sites: &mut Sites, parent_lives: bool) -> Split {
+        let (rest, ledger) = (self.survey.rest, &self.trace.ledger);
+        let mut left = Remainder(self.memory.anonymous);
+        let elsewhere = match self.fork {
+            Some(_) if self.surveyed_ms.is_none() => self.memory.anonymous,
+            Some(_) => rest.elsewhere,
+            None => 0,
+        };
+        left.take(elsewhere + rest.tracer);
+        let mut split = Split { swap: self.memory.swap, ..Split::default() };
+        split.stacks = left.take(rest.stacks);
+        split.mappings = left.take(rest.static_data);
+        let inherited = self.fork.map_or(0, |fork| fork.inherited.saturating_sub(elsewhere));
+        let Some(ring) = &self.ring else {
+            split.unattributed = left.0;
+            split.copied = if parent_lives { inherited.min(left.0) } else { 0 };
+            return split;
+        };
+
+        let sum = |holdings: &mut dyn Iterator<Item = Holding>| {
+            let mut sum = Holding::default();
+            holdings.for_each(|holding| sum.combine(holding, u64::saturating_add));
+            sum
+        };
+        let blocks = sum(&mut ledger.holdings.values().copied());
+        let mappings = sum(&mut ledger.mappings().map(|(_, holding)| holding));
+        // A forked child frees blocks that its tally never saw allocated.
+        let correction = match self.fork {
+            None => ring.get().totals().live.saturating_sub_unsigned(ledger.tallied),
+            Some(_) => 0,
+        };
+        split.mappings += left.take(mappings.resident);
+        split.live = left.take(blocks.resident.saturating_add_signed(correction));
+        split.unattributed = left.take(rest.unattributed);
+
+        // New blocks are taken to be written if there is memory for that, and so are older
+        // untouched ones, as far as the process has grown since the survey.
+        let unseen = blocks.unseen + mappings.unseen;
+        let untouched = blocks.untouched + mappings.untouched;
+        let written = left.take(unseen);
+        let grown = self.memory.anonymous.saturating_sub(self.survey.anonymous + written);
+        let filled = left.take(untouched.min(grown));
+        let part = |of: u64, some: u64, all: u64| {
+            (u128::from(of) * u128::from(some) / u128::from(all.max(1))) as u64
+        };
+        let assumed =
+            |of: &Holding| part(of.unseen, written, unseen) + part(of.untouched, filled, untouched);
+        split.mappings += assumed(&mappings);
+        split.live += written + filled - assumed(&mappings);
+
+        let own_copies = left.take(inherited);
+        split.live += own_copies;
+        split.copied = if parent_lives { own_copies } else { 0 };
+        split.held = left.0;
+
+        let holdings = ledger.holdings.iter().map(|(&site, &holding)| (site, holding));
+        for (site, holding) in holdings.chain(ledger.mappings()) {
+            let (resident, requested) = (holding.resident + assumed(&holding), holding.requested());
+            sites.add_present(site, Figures { resident, requested, ..Figures::default() });
+        }
+        for (&site, &pinned) in &self.survey.pinned {
+            sites.add_present(site, Figures { pinned, ..Figures::default() });
+        }
+        for (&site, &copied) in &self.survey.copied {
+            sites.add_present(site, Figures { copied, ..Figures::default() });
+        }
+        split
+    }
+}

@@ -1,0 +1,51 @@
+//! The thread that names frames and writes the recording, so that neither holds up the program.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+
+use millpond_record::{Frame, Moment, Recorder, Recording, Run, Site};
+
+use super::sites::RawFrame;
+use super::symbols::Symbols;
+use crate::cli::say;
+
+pub enum Note {
+    Run(Run),
+    Site(Site, Vec<RawFrame<Arc<str>>>),
+    Moment(Moment),
+}
+
+/// Also says whether all of the recording is in the file.
+pub fn write(path: &Path, run: Run, notes: Receiver<Note>) -> (Recording, bool) {
+    let mut saved = true;
+    let mut give_up = |error| {
+        say(format_args!(
+            "cannot write {path:?}: {error}. The recording stops; the program goes on."
+        ));
+        saved = false;
+    };
+    let mut recorder = Recorder::create(path, run.clone()).unwrap_or_else(|error| {
+        give_up(error);
+        Recorder::default()
+    });
+    recorder.set_run(run);
+    let symbols = Symbols::new();
+    let mut named: HashMap<_, Vec<Frame>> = HashMap::new();
+    for note in notes {
+        match note {
+            Note::Run(run) => recorder.set_run(run),
+            Note::Moment(moment) => recorder.add_moment(moment),
+            Note::Site(site, stack) => {
+                for frame in &stack {
+                    named.entry(frame.clone()).or_insert_with(|| symbols.name(frame));
+                }
+                recorder.add_site(site, stack.iter().flat_map(|frame| &named[frame]));
+                continue;
+            }
+        }
+        recorder.flush().unwrap_or_else(&mut give_up);
+    }
+    (recorder.finish(), saved)
+}

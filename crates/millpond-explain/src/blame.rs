@@ -1,0 +1,79 @@
+//! Which frame of a stack is the user's own.
+
+use millpond_record::Frame;
+
+use crate::words::file_name;
+
+const INSTALLED: [&str; 7] = [
+    "/site-packages/",
+    "/dist-packages/",
+    "/lib/python3",
+    "/lib64/python3",
+    "/.cargo/registry/",
+    "/.cargo/git/",
+    "/include/c++/",
+];
+const SYSTEM: [&str; 7] =
+    ["/usr/lib", "/usr/include/", "/lib/", "/lib64/", "/rustc/", "library/", "<frozen "];
+const RUNTIMES: [&str; 9] = [
+    "python",
+    "libpython",
+    "libc.so",
+    "ld-linux",
+    "libstdc++",
+    "libc++",
+    "libffi",
+    "libgomp",
+    "libmillpond",
+];
+const RUNTIME_FUNCTIONS: [&str; 9] = [
+    "std::",
+    "__gnu_cxx::",
+    "alloc::",
+    "core::",
+    "hashbrown::",
+    "__rust",
+    "__rdl_",
+    "millpond::",
+    "operator new",
+];
+
+pub fn is_python(frame: &Frame) -> bool {
+    frame.module.is_empty() && !frame.file.is_empty()
+}
+
+/// Part of a language's machinery, which says nothing of what the memory is for.
+pub fn is_runtime(frame: &Frame) -> bool {
+    let function = frame.function.trim_start_matches('<');
+    // A trait's method on a type parameter or a primitive, like `<u8 as alloc::…>::from_elem`.
+    let of_trait = function.split_once(" as ").filter(|(of, _)| !of.contains("::"));
+    let function = of_trait.map_or(function, |(_, name)| name);
+    RUNTIMES.iter().any(|name| file_name(&frame.module).starts_with(name))
+        || RUNTIME_FUNCTIONS.iter().any(|name| function.starts_with(name))
+        || ["_start", "__static_initialization_and_destruction_0"].contains(&function)
+}
+
+fn is_own(frame: &Frame) -> bool {
+    let is_theirs = |path: &str| {
+        INSTALLED.iter().any(|part| path.contains(part))
+            || SYSTEM.iter().any(|start| path.starts_with(start))
+    };
+    let is_named = !frame.module.is_empty() || !frame.file.is_empty();
+    is_named && !is_runtime(frame) && !is_theirs(&frame.module) && !is_theirs(&frame.file)
+}
+
+/// The index of the frame to lead with. A program that is itself an installed package has no frame
+/// of its own, and leads with its innermost Python line.
+pub fn lead(stack: &[&Frame]) -> usize {
+    let tests: [&dyn Fn(&Frame) -> bool; 4] = [
+        &|frame| is_own(frame) && frame.line != 0,
+        &|frame| is_python(frame) && !frame.file.starts_with("<frozen "),
+        &is_own,
+        &|frame| !is_runtime(frame),
+    ];
+    tests.iter().find_map(|test| stack.iter().position(|frame| test(frame))).unwrap_or(0)
+}
+
+pub fn is_import(frame: &Frame) -> bool {
+    frame.file.starts_with("<frozen importlib")
+}

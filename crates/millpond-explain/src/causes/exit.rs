@@ -1,0 +1,34 @@
+//! `slow_exit`.
+
+use millpond_record::Kind;
+
+use crate::finding::{Cause, Finding};
+use crate::history::History;
+use crate::words::millis;
+
+const SLOW_MS: u64 = 1000;
+
+pub fn find(history: &History) -> Option<Finding> {
+    let ms = Some(history.run.exit_ms).filter(|&ms| ms >= SLOW_MS)?;
+    let exits = history.groups.iter().filter(|group| group.kind == Kind::Exit);
+    let slowest = exits.max_by_key(|group| group.last().exit_ms);
+    let slowest = slowest.filter(|group| group.last().exit_ms >= ms / 4);
+    // Large frameworks take about a second to unload, spread over thousands of destructors.
+    if slowest.is_none_or(|group| group.last().exit_ms < SLOW_MS / 2) && ms < 3 * SLOW_MS {
+        return None;
+    }
+    let mut evidence = format!("Teardown took {} after the program's work was done.", millis(ms));
+    if let Some(group) = slowest {
+        evidence += &format!(" {} of that was spent here.", millis(group.last().exit_ms.min(ms)));
+    }
+    let advice = "The kernel frees a process's memory at once. Skip this clean-up at exit: leak the \
+                  object on purpose, or flush your files and call `_exit`.";
+    let bytes = history.moments.last()?.split.live;
+    Some(Finding {
+        place: slowest.map(|group| history.place(group, |most| most.exit_ms)).unwrap_or_default(),
+        seconds_lost: Some(ms as f64 / 1000.0),
+        weight: history.peak_split().resident() as f64 * ms as f64
+            / history.duration_ms().max(1) as f64,
+        ..Finding::new(Cause::SlowExit, bytes, evidence, advice)
+    })
+}

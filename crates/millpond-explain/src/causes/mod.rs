@@ -1,0 +1,44 @@
+//! One rule for each cause, and their ranking.
+
+mod allocator;
+mod churn;
+mod exit;
+mod growth;
+mod outside_heap;
+mod peak;
+
+use crate::finding::{Cause, Finding};
+use crate::history::History;
+
+const MIB: u64 = 1 << 20;
+const MAX_OF_ONE_CAUSE: usize = 3;
+/// For advice about live memory.
+const NO_ALLOCATOR_HELPS: &str = "This memory is live, so no allocator can help.";
+
+pub fn find(history: &History) -> Vec<Finding> {
+    if history.moments.is_empty() {
+        return Vec::new();
+    }
+    let mut all = growth::find(history);
+    all.extend(peak::find(history, &all));
+    all.extend(allocator::find(history));
+    all.extend(churn::find(history));
+    all.extend(outside_heap::find(history));
+    all.extend(exit::find(history));
+    // A plateau is the background against which the rest happens.
+    let rank = |finding: &Finding| (finding.cause != Cause::Plateau, finding.weight as u64);
+    all.sort_by_key(|finding| std::cmp::Reverse(rank(finding)));
+
+    let mut kept: Vec<Finding> = Vec::new();
+    for finding in all {
+        if kept.iter().filter(|other| other.cause == finding.cause).count() < MAX_OF_ONE_CAUSE {
+            kept.push(finding);
+        }
+    }
+    kept
+}
+
+/// Whether `bytes` is worth a finding in this run.
+fn matters(history: &History, bytes: u64, least: u64) -> bool {
+    bytes >= least.max(history.peak_split().resident() / 8)
+}

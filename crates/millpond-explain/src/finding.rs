@@ -1,0 +1,84 @@
+use millpond_record::Frame;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    Growth,
+    Plateau,
+    Allocator,
+    Peak,
+    Churn,
+    MappedFiles,
+    SharedMemory,
+    CopyOnWrite,
+    SlowExit,
+    Unattributed,
+}
+
+impl Cause {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Growth => "growth",
+            Self::Plateau => "plateau",
+            Self::Allocator => "allocator",
+            Self::Peak => "peak",
+            Self::Churn => "churn",
+            Self::MappedFiles => "mapped_files",
+            Self::SharedMemory => "shared_memory",
+            Self::CopyOnWrite => "copy_on_write",
+            Self::SlowExit => "slow_exit",
+            Self::Unattributed => "unattributed",
+        }
+    }
+
+    /// It explains memory, and needs no cure.
+    pub fn is_harmless(self) -> bool {
+        matches!(self, Self::Plateau | Self::MappedFiles)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub cause: Cause,
+    pub bytes: u64,
+    /// `bytes` comes from samples.
+    pub estimated: bool,
+    pub evidence: String,
+    pub advice: String,
+    pub place: Place,
+    pub bytes_per_second: Option<f64>,
+    pub seconds_to_limit: Option<f64>,
+    pub seconds_lost: Option<f64>,
+    /// What it is ranked by, in bytes or their worth.
+    pub(crate) weight: f64,
+}
+
+/// A stack, cut at the user's own frame. Both parts are innermost first.
+#[derive(Clone, Debug, Default)]
+pub struct Place {
+    /// The user's frame, then its callers.
+    pub stack: Vec<Frame>,
+    /// The frames of libraries that it called.
+    pub inside: Vec<Frame>,
+}
+
+impl Finding {
+    pub(crate) fn new(
+        cause: Cause,
+        bytes: u64,
+        evidence: String,
+        advice: impl Into<String>,
+    ) -> Self {
+        Self {
+            cause,
+            bytes,
+            estimated: false,
+            evidence,
+            advice: advice.into(),
+            place: Place::default(),
+            bytes_per_second: None,
+            seconds_to_limit: None,
+            seconds_lost: None,
+            weight: bytes as f64,
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! A recording goes in, and findings come out. `docs/findings.md` gives each rule and threshold.
+#![forbid(unsafe_code)]
+
+mod blame;
+mod causes;
+mod finding;
+mod history;
+mod notes;
+mod trend;
+pub mod words;
+
+pub use blame::is_runtime;
+pub use finding::{Cause, Finding, Place};
+pub use millpond_record as record;
+use millpond_record::{Counts, Moment, Recording, Run, Split};
+
+use crate::history::History;
+
+pub struct Verdict {
+    pub run: Run,
+    pub duration_ms: u64,
+    pub peak: Snapshot,
+    /// The last moment before teardown.
+    pub end: Snapshot,
+    pub counts: Counts,
+    /// The most processes at one time.
+    pub processes: u32,
+    /// The most important first.
+    pub findings: Vec<Finding>,
+    /// What was not or could not be seen.
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Snapshot {
+    pub ms: u64,
+    pub split: Split,
+}
+
+impl Verdict {
+    pub fn is_healthy(&self) -> bool {
+        self.findings.iter().all(|finding| finding.cause.is_harmless())
+    }
+}
+
+/// `cut` says that the end of the file could not be read.
+pub fn explain(recording: &Recording, cut: bool) -> Verdict {
+    let history = History::new(recording);
+    let snapshot = |moment: Option<&Moment>| {
+        moment.map_or_else(Snapshot::default, |moment| Snapshot {
+            ms: moment.ms,
+            split: moment.split,
+        })
+    };
+    let last = recording.moments.last();
+    Verdict {
+        duration_ms: last.map_or(0, |moment| moment.ms),
+        peak: snapshot(recording.moments.iter().max_by_key(|moment| moment.split.resident())),
+        end: snapshot(history.moments.last()),
+        counts: last.map(|moment| moment.counts).unwrap_or_default(),
+        processes: recording.moments.iter().map(|moment| moment.processes).max().unwrap_or(0),
+        findings: causes::find(&history),
+        notes: notes::about(&history, cut),
+        run: history.run,
+    }
+}

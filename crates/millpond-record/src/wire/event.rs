@@ -1,0 +1,140 @@
+//! Events, and their form as words.
+
+/// Set in a frame that is the key of an [`Event::Line`], and not an address.
+pub const PYTHON_FRAME: u64 = 1 << 63;
+/// Blocks of this size and more are all recorded, and are left out of the tally of live bytes.
+pub const CERTAIN: usize = 1 << 20;
+
+/// The hash of a stack's frames.
+pub type StackKey = u64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    /// Its bytes are in the exact tally too.
+    Tallied,
+    Large,
+    /// glibc gave it a mapping of its own, through a call that no hook sees.
+    OwnMapping,
+    /// One of CPython's small objects.
+    Python,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Block {
+    pub address: u64,
+    pub size: u64,
+    /// The bytes that this sample stands for.
+    pub weight: u64,
+    pub family: Family,
+    pub stack: StackKey,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner {
+    Program(StackKey),
+    Allocator,
+    /// The addresses of an allocator that announces its blocks, whatever is mapped there.
+    Home,
+    Tracer,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event<'a> {
+    Allocated(Block),
+    /// Sent before the block is freed, so that it comes before the address's next use.
+    Freeing {
+        address: u64,
+    },
+    Mapped {
+        start: u64,
+        len: u64,
+        owner: Owner,
+    },
+    Unmapping {
+        start: u64,
+        len: u64,
+    },
+    /// The process is being torn down, and is here at this time of the monotonic clock.
+    Exiting {
+        stack: StackKey,
+        ms: u64,
+    },
+    /// Innermost first. A native frame is an address inside the calling instruction.
+    Stack {
+        key: StackKey,
+        frames: &'a [u64],
+    },
+    /// `names` is the function's name, a zero, and the file's.
+    Line {
+        key: u64,
+        line: u64,
+        names: &'a [u8],
+    },
+    Module {
+        start: u64,
+        end: u64,
+        bias: u64,
+        path: &'a [u8],
+    },
+    /// The library that `malloc` comes from.
+    Allocator {
+        path: &'a [u8],
+    },
+    Python {
+        understood: bool,
+        version: &'a [u8],
+    },
+}
+
+/// An event's kind, numbers and text.
+pub(super) type Parts<'a> = (u8, &'a [u64], &'a [u8]);
+
+const FAMILIES: [Family; 4] = [Family::Tallied, Family::Large, Family::OwnMapping, Family::Python];
+
+impl<'a> Event<'a> {
+    #[inline]
+    pub(super) fn encode<R>(&self, write: impl FnOnce(Parts) -> R) -> R {
+        match *self {
+            Self::Allocated(Block { address, size, weight, family, stack }) => {
+                write((1 + family as u8, &[address, size, weight, stack], b""))
+            }
+            Self::Freeing { address } => write((5, &[address], b"")),
+            Self::Mapped { start, len, owner } => match owner {
+                Owner::Program(stack) => write((6, &[start, len, stack], b"")),
+                Owner::Allocator => write((7, &[start, len], b"")),
+                Owner::Home => write((8, &[start, len], b"")),
+                Owner::Tracer => write((9, &[start, len], b"")),
+            },
+            Self::Unmapping { start, len } => write((10, &[start, len], b"")),
+            Self::Exiting { stack, ms } => write((11, &[stack, ms], b"")),
+            Self::Stack { key, frames } => write((12, frames, &key.to_ne_bytes())),
+            Self::Line { key, line, names } => write((13, &[key, line], names)),
+            Self::Module { start, end, bias, path } => write((14, &[start, end, bias], path)),
+            Self::Allocator { path } => write((15, &[], path)),
+            Self::Python { understood, version } => write((16, &[understood.into()], version)),
+        }
+    }
+
+    #[inline]
+    pub(super) fn decode((kind, numbers, text): Parts<'a>) -> Option<Self> {
+        Some(match (kind, numbers) {
+            (1..=4, &[address, size, weight, stack]) => {
+                let family = FAMILIES[usize::from(kind) - 1];
+                Self::Allocated(Block { address, size, weight, family, stack })
+            }
+            (5, &[address]) => Self::Freeing { address },
+            (6, &[start, len, stack]) => Self::Mapped { start, len, owner: Owner::Program(stack) },
+            (7, &[start, len]) => Self::Mapped { start, len, owner: Owner::Allocator },
+            (8, &[start, len]) => Self::Mapped { start, len, owner: Owner::Home },
+            (9, &[start, len]) => Self::Mapped { start, len, owner: Owner::Tracer },
+            (10, &[start, len]) => Self::Unmapping { start, len },
+            (11, &[stack, ms]) => Self::Exiting { stack, ms },
+            (12, frames) => Self::Stack { key: u64::from_ne_bytes(text.try_into().ok()?), frames },
+            (13, &[key, line]) => Self::Line { key, line, names: text },
+            (14, &[start, end, bias]) => Self::Module { start, end, bias, path: text },
+            (15, []) => Self::Allocator { path: text },
+            (16, &[understood]) => Self::Python { understood: understood != 0, version: text },
+            _ => return None,
+        })
+    }
+}

@@ -1,0 +1,87 @@
+//! The form that `docs/findings.md` specifies.
+
+use millpond_explain::record::{Ending, Frame, Mode};
+use millpond_explain::{Finding, Snapshot, Verdict};
+use serde_json::{Value, json};
+
+pub fn json(verdict: &Verdict) -> String {
+    let Verdict { run, counts, .. } = verdict;
+    let (ending, status, signal) = match run.ending() {
+        Ending::Unknown => ("unknown", None, None),
+        Ending::Exited => ("exited", Some(run.status), None),
+        Ending::Signalled => ("signalled", None, Some(run.status)),
+        Ending::OutOfMemory => ("out_of_memory", None, Some(run.status)),
+        Ending::Gone => ("gone", None, None),
+        Ending::Detached => ("detached", None, None),
+    };
+    let whole = json!({
+        "version": 1,
+        "healthy": verdict.is_healthy(),
+        "findings": Vec::from_iter(verdict.findings.iter().map(finding)),
+        "notes": verdict.notes,
+        "command": run.command,
+        "mode": match run.mode() {
+            Mode::Sampled => "sampled",
+            Mode::Exact => "exact",
+            Mode::Outside => "outside",
+        },
+        "allocator": known(&run.allocator),
+        "ending": ending,
+        "status": status,
+        "signal": signal,
+        "seconds": verdict.duration_ms as f64 / 1000.0,
+        "processes": verdict.processes,
+        "memory_limit": run.memory_limit,
+        "peak": snapshot(&verdict.peak),
+        "end": snapshot(&verdict.end),
+        "totals": {
+            "allocations": counts.allocations,
+            "allocated": counts.allocated,
+            "page_faults": counts.faults,
+        },
+    });
+    format!("{whole:#}\n")
+}
+
+fn known(text: &str) -> Option<&str> {
+    Some(text).filter(|text| !text.is_empty())
+}
+
+fn snapshot(Snapshot { ms, split }: &Snapshot) -> Value {
+    json!({
+        "seconds": *ms as f64 / 1000.0,
+        "resident": split.resident(),
+        "live": split.live,
+        "allocator": split.held,
+        "mappings": split.mappings,
+        "mapped_files": split.files,
+        "shared_memory": split.shared,
+        "stacks": split.stacks,
+        "unattributed": split.unattributed,
+        "swap": split.swap,
+    })
+}
+
+fn finding(finding: &Finding) -> Value {
+    json!({
+        "cause": finding.cause.name(),
+        "bytes": finding.bytes,
+        "estimated": finding.estimated,
+        "evidence": finding.evidence,
+        "advice": finding.advice,
+        "bytes_per_second": finding.bytes_per_second,
+        "seconds_to_limit": finding.seconds_to_limit,
+        "seconds_lost": finding.seconds_lost,
+        "stack": Vec::from_iter(finding.place.stack.iter().map(frame)),
+        "inside": Vec::from_iter(finding.place.inside.iter().map(frame)),
+    })
+}
+
+fn frame(frame: &Frame) -> Value {
+    json!({
+        "function": frame.function,
+        "file": frame.file,
+        "line": frame.line,
+        "module": known(&frame.module),
+    })
+}

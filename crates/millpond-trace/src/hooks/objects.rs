@@ -1,0 +1,127 @@
+//! CPython's small objects, which never reach `malloc`. Its allocators are wrapped through its own
+//! public interface, before the interpreter starts.
+
+use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
+use std::sync::OnceLock;
+
+use millpond_interpose::symbols;
+
+use crate::stack::python;
+use crate::{observe, thread};
+
+type Context = *mut c_void;
+
+/// Larger objects are passed on to `malloc`, and are seen there.
+const SMALL: usize = 512;
+/// `PYMEM_DOMAIN_MEM` and `PYMEM_DOMAIN_OBJ`.
+const DOMAINS: [c_int; 2] = [1, 2];
+
+/// `PyMemAllocatorEx`.
+#[repr(C)]
+struct Objects {
+    context: Context,
+    malloc: unsafe extern "C" fn(Context, usize) -> *mut u8,
+    calloc: unsafe extern "C" fn(Context, usize, usize) -> *mut u8,
+    realloc: unsafe extern "C" fn(Context, *mut u8, usize) -> *mut u8,
+    free: unsafe extern "C" fn(Context, *mut u8),
+}
+
+/// `PyObjectArenaAllocator`.
+#[repr(C)]
+struct Arenas {
+    context: Context,
+    allocate: unsafe extern "C" fn(Context, usize) -> *mut u8,
+    free: unsafe extern "C" fn(Context, *mut u8, usize),
+}
+
+/// Python's own allocators, which ours get as their context.
+struct Inner([Objects; 2], Arenas);
+// SAFETY: the contexts are only ever handed back to Python.
+unsafe impl Sync for Inner {}
+// SAFETY: as above.
+unsafe impl Send for Inner {}
+
+static INNER: OnceLock<Inner> = OnceLock::new();
+
+symbols! {
+    fn look_up_symbols;
+    GET_OBJECTS = First(c"PyMem_GetAllocator"): unsafe extern "C" fn(c_int, *mut Objects);
+    SET_OBJECTS = First(c"PyMem_SetAllocator"): unsafe extern "C" fn(c_int, *const Objects);
+    GET_ARENAS = First(c"PyObject_GetArenaAllocator"): unsafe extern "C" fn(*mut Arenas);
+    SET_ARENAS = First(c"PyObject_SetArenaAllocator"): unsafe extern "C" fn(*const Arenas);
+}
+
+pub fn install() {
+    if !python::has_small_objects() {
+        return;
+    }
+    look_up_symbols();
+    // SAFETY: every CPython 3 has these functions, and allows them before it starts. Each getter
+    // fills its argument.
+    unsafe {
+        let objects = DOMAINS.map(|domain| {
+            let mut objects = MaybeUninit::uninit();
+            GET_OBJECTS.get()(domain, objects.as_mut_ptr());
+            objects.assume_init()
+        });
+        let mut arenas = MaybeUninit::uninit();
+        GET_ARENAS.get()(arenas.as_mut_ptr());
+        let Inner(objects, arenas) = INNER.get_or_init(|| Inner(objects, arenas.assume_init()));
+        for (domain, inner) in DOMAINS.into_iter().zip(objects) {
+            let context = std::ptr::from_ref(inner).cast_mut().cast();
+            SET_OBJECTS.get()(domain, &Objects { context, malloc, calloc, realloc, free });
+        }
+        let context = std::ptr::from_ref(arenas).cast_mut().cast();
+        SET_ARENAS.get()(&Arenas { context, allocate: allocate_arena, free: free_arena });
+    }
+}
+
+#[inline(always)]
+fn seen(object: *mut u8, size: usize) -> *mut u8 {
+    if (1..=SMALL).contains(&size) && !object.is_null() {
+        observe::object_allocated(object.addr(), size);
+    }
+    object
+}
+
+/// Defines functions that Python calls with the context that `install` gave it, named `$inner`.
+macro_rules! wrappers {
+    ($($name:ident($inner:ident: $table:ty $(, $parameter:ident: $type:ty)*) -> $result:ty $body:block)*) => {$(
+        unsafe extern "C" fn $name(context: Context $(, $parameter: $type)*) -> $result {
+            // SAFETY: the context is a table in `INNER`, and the call is Python's own, passed on.
+            unsafe {
+                let $inner = &*context.cast::<$table>();
+                $body
+            }
+        }
+    )*};
+}
+
+wrappers! {
+    malloc(inner: Objects, size: usize) -> *mut u8 {
+        seen((inner.malloc)(inner.context, size), size)
+    }
+    calloc(inner: Objects, count: usize, size: usize) -> *mut u8 {
+        seen((inner.calloc)(inner.context, count, size), count.wrapping_mul(size))
+    }
+    realloc(inner: Objects, object: *mut u8, size: usize) -> *mut u8 {
+        observe::forgetting(object.addr());
+        seen((inner.realloc)(inner.context, object, size), size)
+    }
+    free(inner: Objects, object: *mut u8) -> () {
+        python::let_readers_finish();
+        observe::forgetting(object.addr());
+        (inner.free)(inner.context, object)
+    }
+    allocate_arena(inner: Arenas, size: usize) -> *mut u8 {
+        thread::current().taking_arena.set(true);
+        let arena = (inner.allocate)(inner.context, size);
+        thread::current().taking_arena.set(false);
+        arena
+    }
+    free_arena(inner: Arenas, arena: *mut u8, size: usize) -> () {
+        python::let_readers_finish();
+        (inner.free)(inner.context, arena, size)
+    }
+}

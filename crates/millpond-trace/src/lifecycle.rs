@@ -1,0 +1,79 @@
+//! Loading, `fork` and exit.
+
+use std::ffi::c_void;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use millpond_interpose::{at_start_of_exit, operators};
+use millpond_record::wire::{Event, StackKey};
+
+use crate::{hooks, link, provider, sampled, stack, tables, thread};
+
+static EXITING: AtomicBool = AtomicBool::new(false);
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_LOAD: extern "C" fn() = at_load;
+
+extern "C" fn at_load() {
+    provider::is_ready();
+    operators::look_up_symbols();
+    hooks::look_up_symbols();
+    thread::current().enter(link::connect_once);
+    if link::is_connected() {
+        stack::modules::look_up_symbols();
+        stack::python::find();
+        thread::current().enter(stack::python::announce);
+        hooks::objects::install();
+        thread::watch_for_ends();
+        at_start_of_exit(at_exit);
+        // SAFETY: a preloaded library is never unloaded, so the handler stays callable.
+        unsafe { libc::pthread_atfork(None, None, Some(after_fork)) };
+    }
+    // SAFETY: no preconditions. The symbols that were not found are no error of the program's.
+    unsafe {
+        libc::dlerror();
+        *libc::__errno_location() = 0;
+    }
+}
+
+extern "C" fn after_fork() {
+    let thread = thread::current();
+    thread.enter(|| {
+        tables::clear();
+        sampled::reset();
+        stack::python::forget_readers();
+        thread.start_again();
+        link::connect_after_fork();
+    });
+}
+
+extern "C" fn at_exit(_: *mut c_void) {
+    EXITING.store(true, Relaxed);
+    thread::current().enter(|| exiting_at(stack::of_function(None)));
+}
+
+pub fn exit_has_begun() -> bool {
+    EXITING.load(Relaxed)
+}
+
+pub fn is_exiting() -> bool {
+    exit_has_begun() || stack::python::is_finalizing()
+}
+
+pub fn exiting_at(stack: StackKey) {
+    link::send(&Event::Exiting { stack, ms: link::now_ms() });
+}
+
+/// During teardown, says where the main thread is, once in each tick of the clock.
+#[inline]
+pub fn note_progress_of_exit() {
+    static LAST_MS: AtomicU64 = AtomicU64::new(0);
+    if is_exiting() && LAST_MS.swap(link::now_ms(), Relaxed) != link::now_ms() && is_main_thread() {
+        exiting_at(stack::here());
+    }
+}
+
+pub fn is_main_thread() -> bool {
+    rustix::thread::gettid() == rustix::process::getpid()
+}

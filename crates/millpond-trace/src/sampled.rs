@@ -1,0 +1,69 @@
+//! The addresses of live samples. Every `free` asks, so a small filter answers first.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
+
+use crate::tables::{TABLES, mix};
+
+const BUCKET: usize = 16;
+/// A count that has reached this stays.
+const SATURATED: u8 = u8::MAX;
+
+static COUNT: AtomicUsize = AtomicUsize::new(0);
+
+/// Neighbouring blocks share a cache line here, so the filter costs little cache.
+#[inline(always)]
+fn counter(address: usize) -> &'static AtomicU8 {
+    &TABLES.filter[((address >> 4) ^ (address >> 24) ^ (address >> 18)) % TABLES.filter.len()]
+}
+
+fn bucket(address: usize) -> &'static [AtomicU64] {
+    let first = mix(0, address as u64) as usize % (TABLES.sampled.len() / BUCKET) * BUCKET;
+    &TABLES.sampled[first..first + BUCKET]
+}
+
+#[inline(always)]
+pub fn may_hold(address: usize) -> bool {
+    counter(address).load(Relaxed) != 0
+}
+
+/// For `--exact`, which keeps no set.
+pub fn mark_for_good(address: usize) {
+    if !may_hold(address) {
+        counter(address).store(SATURATED, Relaxed);
+    }
+}
+
+pub fn count() -> usize {
+    COUNT.load(Relaxed)
+}
+
+pub fn reset() {
+    COUNT.store(0, Relaxed);
+}
+
+/// False if there is no room.
+pub fn insert(address: usize) -> bool {
+    let (bucket, key) = (bucket(address), address as u64);
+    if bucket.iter().any(|slot| slot.load(Relaxed) == key) {
+        return true;
+    }
+    let mut empty = bucket.iter().filter(|slot| slot.load(Relaxed) == 0);
+    let inserted = empty.any(|slot| slot.compare_exchange(0, key, Relaxed, Relaxed).is_ok());
+    if inserted {
+        let _ = counter(address).fetch_update(Relaxed, Relaxed, |count| count.checked_add(1));
+        COUNT.fetch_add(1, Relaxed);
+    }
+    inserted
+}
+
+/// Only a block's owner frees it, so no other thread removes the same address.
+pub fn remove(address: usize) -> bool {
+    let found = bucket(address).iter().find(|slot| slot.load(Relaxed) == address as u64);
+    let Some(slot) = found else { return false };
+    slot.store(0, Relaxed);
+    let lower = |count: u8| count.checked_sub(1).filter(|_| count != SATURATED);
+    let _ = counter(address).fetch_update(Relaxed, Relaxed, lower);
+    COUNT.fetch_sub(1, Relaxed);
+    true
+}

@@ -1,0 +1,95 @@
+//! Walks the native stack without frame pointers, and never reads an address that could fault.
+
+use std::arch::asm;
+
+use super::rules;
+use crate::thread::{self, Thread};
+
+/// No page is smaller.
+const PAGE: usize = 4096;
+/// A longer step than this is taken for a wrong table.
+const MAX_FRAME: usize = 8 << 20;
+/// Above this, AArch64 keeps a signature in return addresses.
+const ADDRESS_MASK: usize = (1 << 48) - 1;
+
+/// Gives `visit` an address in each calling instruction outside this library, while it says to.
+#[inline(always)]
+pub fn walk(mut visit: impl FnMut(usize) -> bool) {
+    let (mut address, mut stack, mut frame): (usize, usize, usize);
+    // SAFETY: it only copies registers. The outputs are named, so none is the frame pointer.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("lea rax, [rip]", "mov rcx, rsp", "mov rdx, rbp",
+            out("rax") address, out("rcx") stack, out("rdx") frame, options(nomem));
+        #[cfg(target_arch = "aarch64")]
+        asm!("adr x9, .", "mov x10, sp", "mov x11, x29",
+            out("x9") address, out("x10") stack, out("x11") frame, options(nomem));
+    }
+    let (thread, ours) = (thread::current(), millpond_interpose::this_library());
+    let mut readable_end = readable_from(thread, stack);
+    while let Some(rule) = rules::at(address) {
+        let base = if rule.from_frame_pointer { frame } else { stack };
+        let callers = base.wrapping_add(rule.distance as usize);
+        if callers <= stack || callers - stack > MAX_FRAME {
+            return;
+        }
+        if callers > readable_end {
+            let Some(end) = extend(thread, callers) else { return };
+            readable_end = end;
+        }
+        let read = |offset: i16| {
+            let place = callers.wrapping_add_signed(offset.into());
+            // SAFETY: all of this frame is readable, and the word lies within it.
+            (place >= stack && place <= callers - 8 && place.is_multiple_of(8)).then(|| unsafe {
+                std::ptr::with_exposed_provenance::<usize>(place).read_volatile()
+            })
+        };
+        let returns_to = read(rule.return_address).unwrap_or(0) & ADDRESS_MASK;
+        if returns_to < PAGE {
+            return;
+        }
+        frame = read(rule.frame_pointer).unwrap_or(frame);
+        (address, stack) = (returns_to - 1, callers);
+        if !ours.contains(&address) && !visit(address) {
+            return;
+        }
+    }
+}
+
+/// The end of what is known to be readable above the stack pointer. Threads change stacks, for
+/// signals and coroutines, so their bounds are learned and not asked for.
+#[inline(always)]
+fn readable_from(thread: &Thread, stack: usize) -> usize {
+    let (start, end) = thread.readable.get();
+    if (start..end).contains(&stack) { end } else { start_at(thread, stack) }
+}
+
+#[cold]
+fn start_at(thread: &Thread, stack: usize) -> usize {
+    let ((old_start, old_end), page) = (thread.readable.get(), stack / PAGE * PAGE);
+    thread.readable.set((page, page + PAGE));
+    // Usually the same stack has only grown.
+    if old_start.wrapping_sub(page) < 16 * PAGE && extend(thread, old_start).is_some() {
+        thread.readable.set((page, old_end));
+    }
+    thread.readable.get().1
+}
+
+#[cold]
+fn extend(thread: &Thread, wanted: usize) -> Option<usize> {
+    let (start, mut end) = thread.readable.get();
+    while end < wanted && is_readable(end) {
+        end += PAGE;
+    }
+    thread.readable.set((start, end));
+    (end >= wanted).then_some(end)
+}
+
+/// The kernel reads the new mask before it refuses the invalid operation.
+fn is_readable(address: usize) -> bool {
+    // SAFETY: the call fails either way, and changes nothing.
+    unsafe {
+        libc::syscall(libc::SYS_rt_sigprocmask, -1i64, address, 0usize, 8usize);
+        *libc::__errno_location() == libc::EINVAL
+    }
+}

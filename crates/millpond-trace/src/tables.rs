@@ -1,0 +1,68 @@
+//! All of the tracer's tables, in one zeroed static. Only the parts in use become resident.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
+
+use millpond_record::wire::Ring;
+use rustix::mm::{Advice, madvise};
+
+/// No page is larger.
+pub const PAGE_ALIGN: usize = 64 << 10;
+
+#[repr(C)]
+pub struct Tables {
+    /// Page edges fall in the margins, whatever the page size.
+    _margin_before: [AtomicU8; PAGE_ALIGN],
+    pub filter: [AtomicU8; 1 << 20],
+    pub sampled: [AtomicU64; 1 << 19],
+    pub rules: [[AtomicU64; 2]; 1 << 15],
+    /// Keys of the stacks, lines and modules that the watcher has been told of.
+    announced: [AtomicU64; 1 << 17],
+    pub tally_taken: [AtomicBool; Ring::TALLIES],
+    _margin_after: [AtomicU8; PAGE_ALIGN],
+}
+
+// SAFETY: zero is a valid value of every atomic.
+pub static TABLES: Tables = unsafe { std::mem::zeroed() };
+
+pub fn addresses() -> Range<usize> {
+    let start = (&raw const TABLES).expose_provenance();
+    start.next_multiple_of(PAGE_ALIGN)..(start + size_of::<Tables>()) / PAGE_ALIGN * PAGE_ALIGN
+}
+
+/// For a forked child, which has one thread and a new watcher's ear.
+pub fn clear() {
+    let range = addresses();
+    let start = std::ptr::with_exposed_provenance_mut::<u8>(range.start);
+    // SAFETY: the range lies inside the static, all of which is atomics that no thread is using.
+    unsafe {
+        if madvise(start.cast(), range.len(), Advice::LinuxDontNeed).is_err() {
+            start.write_bytes(0, range.len());
+        }
+    }
+}
+
+#[inline(always)]
+pub fn mix(hash: u64, value: u64) -> u64 {
+    let product = u128::from(hash ^ value) * 0x9e37_79b9_7f4a_7c15;
+    (product >> 64) as u64 ^ product as u64
+}
+
+/// Calls `announce` unless it has run for `key`. A key can be crowded out, and then runs again.
+#[inline]
+pub fn announce_once(key: u64, announce: impl FnOnce()) {
+    let slot = &TABLES.announced[key as usize % TABLES.announced.len()];
+    if slot.load(std::sync::atomic::Ordering::Acquire) != key {
+        announce();
+        slot.store(key, std::sync::atomic::Ordering::Release);
+    }
+}
+
+pub fn forget_rules() {
+    for [check, _] in &TABLES.rules {
+        if check.load(Relaxed) != 0 {
+            check.store(0, Relaxed);
+        }
+    }
+}
