@@ -13,8 +13,7 @@ const INSTALLED: [&str; 7] = [
     "/.cargo/git/",
     "/include/c++/",
 ];
-const SYSTEM: [&str; 7] =
-    ["/usr/lib", "/usr/include/", "/lib/", "/lib64/", "/rustc/", "library/", "<frozen "];
+const SYSTEM: [&str; 6] = ["/usr/lib", "/usr/include/", "/lib/", "/lib64/", "/rustc/", "library/"];
 const RUNTIMES: [&str; 9] = [
     "python",
     "libpython",
@@ -53,7 +52,7 @@ pub fn is_runtime(frame: &Frame) -> bool {
         || ["_start", "__static_initialization_and_destruction_0"].contains(&function)
 }
 
-fn is_own(frame: &Frame) -> bool {
+pub fn is_own(frame: &Frame) -> bool {
     let is_theirs = |path: &str| {
         INSTALLED.iter().any(|part| path.contains(part))
             || SYSTEM.iter().any(|start| path.starts_with(start))
@@ -65,10 +64,16 @@ fn is_own(frame: &Frame) -> bool {
 /// The index of the frame to lead with. A program that is itself an installed package has no frame
 /// of its own, and leads with its innermost Python line.
 pub fn lead(stack: &[&Frame]) -> usize {
+    // Names like `<string>` are generated code, unless the program itself was typed in.
+    let main = stack.iter().rfind(|frame| is_python(frame)).map(|frame| &frame.file);
+    let is_generated = |frame: &Frame| {
+        let is_typed = main == Some(&frame.file) || frame.file.starts_with("<ipython");
+        frame.file.starts_with("<frozen ") || frame.file.starts_with('<') && !is_typed
+    };
     let tests: [&dyn Fn(&Frame) -> bool; 4] = [
-        &|frame| is_own(frame) && frame.line != 0,
-        &|frame| is_python(frame) && !frame.file.starts_with("<frozen "),
-        &is_own,
+        &|frame| is_own(frame) && frame.line != 0 && !is_generated(frame),
+        &|frame| is_python(frame) && !is_generated(frame),
+        &|frame| is_own(frame) && !is_python(frame),
         &|frame| !is_runtime(frame),
     ];
     tests.iter().find_map(|test| stack.iter().position(|frame| test(frame))).unwrap_or(0)

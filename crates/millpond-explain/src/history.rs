@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use millpond_record::{Figures, Frame, Kind, Mode, Moment, Recording, Run, Split};
+use millpond_record::{Ending, Figures, Frame, Kind, Mode, Moment, Recording, Run, Split};
 
 use crate::blame;
 use crate::finding::Place;
@@ -12,6 +12,8 @@ pub struct History<'a> {
     pub run: Run,
     /// Those before teardown.
     pub moments: &'a [Moment],
+    /// How long the program then spent on nothing but freeing, before its exit began.
+    pub release_ms: u64,
     /// The index of the one with most resident memory.
     pub peak: usize,
     pub groups: Vec<Group<'a>>,
@@ -23,21 +25,29 @@ pub struct Group<'a> {
     pub name: &'a str,
     /// The line imports a module, and the memory is that module's.
     pub is_import: bool,
-    /// The moments at which it changed, by index, and what it was from then on.
-    changes: Vec<(usize, Figures)>,
-    /// Each site, with the most that each of its figures has been.
-    sites: Vec<(usize, Figures)>,
+    sum: Series,
+    /// Each site's index in the recording, and its own course.
+    pub sites: Vec<(usize, Series)>,
 }
+
+/// The moments at which figures changed, by index, and what they were from then on.
+#[derive(Default)]
+pub struct Series(Vec<(usize, Figures)>);
 
 impl<'a> History<'a> {
     pub fn new(recording: &'a Recording) -> Self {
         let run = recording.run.clone().unwrap_or_default();
         let all = &recording.moments[..];
-        let working =
-            all.partition_point(|moment| run.exit_began_ms.is_none_or(|ms| moment.ms < ms));
-        let moments = &all[..working.max(1).min(all.len())];
+        let working = all.partition_point(|moment| run.exit_began_ms.is_none_or(|ms| moment.ms < ms));
+        let mut moments = &all[..working.max(1).min(all.len())];
+        let mut release_ms = 0;
+        if let Some(start) = slow_release(moments).filter(|_| run.ending() == Ending::Exited) {
+            release_ms = moments[moments.len() - 1].ms - moments[start].ms;
+            moments = &moments[..=start];
+        }
         let peak = (0..moments.len()).max_by_key(|&index| moments[index].split.resident());
-        let mut history = Self { recording, run, moments, peak: peak.unwrap_or(0), groups: vec![] };
+        let (peak, groups) = (peak.unwrap_or(0), Vec::new());
+        let mut history = Self { recording, run, moments, release_ms, peak, groups };
         history.gather();
         history
     }
@@ -57,23 +67,19 @@ impl<'a> History<'a> {
             let key = (site.kind(), &site.name, stack.get(lead).copied(), is_import);
             let group = *known.entry(key).or_insert_with(|| {
                 let (kind, name) = (site.kind(), &site.name);
-                self.groups.push(Group { kind, name, is_import, changes: vec![], sites: vec![] });
+                self.groups.push(Group { kind, name, is_import, sum: Series::default(), sites: vec![] });
                 self.groups.len() - 1
             });
-            homes.push((group, self.groups[group].sites.len(), Figures::default()));
-            self.groups[group].sites.push((index, Figures::default()));
+            homes.push((group, self.groups[group].sites.len()));
+            self.groups[group].sites.push((index, Series::default()));
         }
         for (index, moment) in self.recording.moments.iter().enumerate() {
             for row in &moment.rows {
-                let (group, position, before) = &mut homes[row.site as usize];
-                let group = &mut self.groups[*group];
-                let sum = group.last().combine(*before, u64::saturating_sub);
-                let sum = sum.combine(row.figures, |sum, more| (sum + more).min(1 << 60));
-                *before = row.figures;
-                let most = &mut group.sites[*position].1;
-                *most = most.combine(row.figures, u64::max);
-                group.changes.pop_if(|(at, _)| *at == index);
-                group.changes.push((index, sum));
+                let (group, position) = homes[row.site as usize];
+                let Group { sum, sites, .. } = &mut self.groups[group];
+                let others = sum.last().combine(sites[position].1.last(), u64::saturating_sub);
+                sum.set(index, others.combine(row.figures, |sum, more| (sum + more).min(1 << 60)));
+                sites[position].1.set(index, row.figures);
             }
         }
     }
@@ -97,8 +103,12 @@ impl<'a> History<'a> {
 
     /// The stack of the group's site that has had most of `figure`.
     pub fn place(&self, group: &Group, figure: impl Fn(&Figures) -> u64) -> Place {
-        let site = group.sites.iter().max_by_key(|(_, most)| figure(most));
-        let mut inside: Vec<_> = site.map_or(vec![], |&(site, _)| self.stack(site));
+        let site = group.sites.iter().max_by_key(|(_, series)| series.most(&figure));
+        site.map(|&(site, _)| self.place_of(site)).unwrap_or_default()
+    }
+
+    pub fn place_of(&self, site: usize) -> Place {
+        let mut inside = self.stack(site);
         let stack = inside.split_off(blame::lead(&inside));
         let owned = |frames: Vec<&Frame>| frames.into_iter().cloned().collect();
         Place { stack: owned(stack), inside: owned(inside) }
@@ -108,8 +118,8 @@ impl<'a> History<'a> {
         self.moments.iter().map(|moment| (moment.ms, figure(&moment.split))).collect()
     }
 
-    pub fn curve_of(&self, group: &Group, figure: impl Fn(&Figures) -> u64) -> Vec<(u64, u64)> {
-        let (mut changes, mut value) = (group.changes.iter().peekable(), 0);
+    pub fn curve_of(&self, series: &Series, figure: impl Fn(&Figures) -> u64) -> Vec<(u64, u64)> {
+        let (mut changes, mut value) = (series.0.iter().peekable(), 0);
         let point = |(index, moment): (usize, &Moment)| {
             if let Some((_, figures)) = changes.next_if(|(at, _)| *at == index) {
                 value = figure(figures);
@@ -120,10 +130,23 @@ impl<'a> History<'a> {
     }
 }
 
-impl Group<'_> {
+impl std::ops::Deref for Group<'_> {
+    type Target = Series;
+
+    fn deref(&self) -> &Series {
+        &self.sum
+    }
+}
+
+impl Series {
+    fn set(&mut self, moment: usize, figures: Figures) {
+        self.0.pop_if(|(at, _)| *at == moment);
+        self.0.push((moment, figures));
+    }
+
     pub fn at(&self, moment: usize) -> Figures {
-        let known = self.changes.partition_point(|&(at, _)| at <= moment);
-        self.changes[..known].last().map(|&(_, figures)| figures).unwrap_or_default()
+        let known = self.0.partition_point(|&(at, _)| at <= moment);
+        self.0[..known].last().map(|&(_, figures)| figures).unwrap_or_default()
     }
 
     /// After teardown too.
@@ -132,8 +155,29 @@ impl Group<'_> {
     }
 
     pub fn most(&self, figure: impl Fn(&Figures) -> u64) -> u64 {
-        self.changes.iter().map(|(_, figures)| figure(figures)).max().unwrap_or(0)
+        self.0.iter().map(|(_, figures)| figure(figures)).max().unwrap_or(0)
     }
+}
+
+/// The destructors of `main`'s own variables run before its exit. They show as a last stretch in
+/// which most of the heap is freed bit by bit, and next to nothing is allocated.
+fn slow_release(moments: &[Moment]) -> Option<usize> {
+    const LEAST_MS: u64 = 1000;
+    const LEAST_BYTES: u64 = 4 << 20;
+    const SPARE_ALLOCATIONS: u64 = 200;
+    let last = moments.last()?;
+    let in_use = |moment: &Moment| moment.split.live + moment.split.mappings;
+    let quiet = moments.iter().rev().take_while(|moment| {
+        last.counts.allocations.saturating_sub(moment.counts.allocations) <= SPARE_ALLOCATIONS
+    });
+    let first = moments.len() - quiet.count();
+    let high = moments[first..].iter().map(in_use).max()?;
+    let freed = high - in_use(last);
+    let start = moments.iter().rposition(|moment| in_use(moment) >= high - freed / 50)?;
+    let span_ms = last.ms - moments[start].ms;
+    let halfway = moments.iter().find(|moment| moment.ms >= last.ms - span_ms / 2)?;
+    let is_gradual = (freed / 8..freed - freed / 8).contains(&high.saturating_sub(in_use(halfway)));
+    (freed >= LEAST_BYTES.max(high / 2) && span_ms >= LEAST_MS && is_gradual).then_some(start)
 }
 
 /// The value that the curve stays at or below for this share of its time.

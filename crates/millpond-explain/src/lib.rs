@@ -9,7 +9,7 @@ mod notes;
 mod trend;
 pub mod words;
 
-pub use blame::is_runtime;
+pub use blame::{is_own, is_python, is_runtime};
 pub use finding::{Cause, Finding, Place};
 pub use millpond_record as record;
 use millpond_record::{Counts, Moment, Recording, Run, Split};

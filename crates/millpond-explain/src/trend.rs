@@ -3,12 +3,14 @@
 //! It is judged by its *floor*: at each time, the least that it will ever be again. Temporaries and
 //! the teeth of a sawtooth never lift that, and memory that is kept does.
 
+use crate::history::quantile;
+
 /// Less than this is the noise of sampling, or too little to matter yet.
 pub const MIN_RISE: u64 = 384 << 10;
 const MIN_SPAN_MS: u64 = 1000;
 const MIN_STEPS: usize = 4;
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Trend {
     /// It has risen by `rise` since `since_ms`, and still rises at this rate.
     Growing {
@@ -26,6 +28,11 @@ pub enum Trend {
 
 /// A point is a time in milliseconds and a value.
 pub fn of(curve: &[(u64, u64)]) -> Trend {
+    of_estimate(curve, |_, _| 0.0)
+}
+
+/// `error` gives the standard error of the curve's change between two times.
+pub fn of_estimate(curve: &[(u64, u64)], error: impl Fn(u64, u64) -> f64) -> Trend {
     let curve = without_final_release(curve);
     let Some(&(end, _)) = curve.last() else { return Trend::Neither };
     let mut floor = curve.to_vec();
@@ -58,21 +65,36 @@ pub fn of(curve: &[(u64, u64)]) -> Trend {
         if span < MIN_SPAN_MS.max(end / 5) || rise < MIN_RISE || steps < MIN_STEPS {
             return None;
         }
+        // The floor of mere noise rises toward the end too, as fewer points are left to lower it.
+        let gaps = curve.iter().zip(&floor).filter(|(point, _)| point.0 >= start);
+        let gaps = Vec::from_iter(gaps.map(|(point, floor)| (point.0, point.1 - floor.1)));
+        if rise < 3 * quantile(&gaps, 0.5) {
+            return None;
+        }
         let thirds = [0, 1, 2].map(|n| at(start + span * (n + 1) / 3) - at(start + span * n / 3));
         // The last stretch is long enough to hold a few steps.
-        let last = (span / 10).max(span.saturating_mul(3) / steps as u64).min(span / 3);
+        let last = (span / 10).max(span.saturating_mul(5) / steps as u64).min(span / 3);
         let expected = rise as f64 * last as f64 / span as f64;
         let steady = thirds.iter().all(|&third| third >= rise / 10)
             && thirds[2] >= thirds[1] / 2
+            && thirds[2] as f64 >= 3.0 * error(settled - span / 3, settled)
             && (level - at(settled - last)) as f64 >= expected / 3.0;
         let per_second = (thirds[1] + thirds[2]) as f64 * 1500.0 / span as f64;
         steady.then_some(Trend::Growing { since_ms: start, until_ms: end, rise, per_second })
     });
     growing.unwrap_or_else(|| {
-        let at_ms = first_above(level - level / 20);
-        let stayed = end - at_ms >= (end / 20).max(200);
+        let slack = (level / 20).max(3 * error(start, settled) as u64).min(level / 4);
+        let at_ms = first_above(level - slack);
+        let stayed = end - at_ms >= (end / 20).max(500);
         if stayed { Trend::Levelled { at_ms, level } } else { Trend::Neither }
     })
+}
+
+/// How far the usual value has dropped, from an earlier quarter of the curve to its last.
+pub fn fall(curve: &[(u64, u64)]) -> u64 {
+    let quarters = curve.chunks(curve.len().div_ceil(4).max(1));
+    let usual = Vec::from_iter(quarters.map(|quarter| quantile(quarter, 0.1)));
+    usual.iter().max().zip(usual.last()).map_or(0, |(most, last)| most - last)
 }
 
 /// A program frees what it has kept when its main function returns, just before its exit.

@@ -231,5 +231,9 @@ counters! {
         copied = "8",
         /// Time that teardown spent here.
         exit_ms = "9",
+        /// The variance of `requested` as an estimate, in square KiB.
+        variance = "10",
+        /// The variance of all samples that were freed after a long life, in square KiB.
+        turnover = "11",
     }
 }

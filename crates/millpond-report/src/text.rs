@@ -2,7 +2,7 @@
 
 use millpond_explain::record::{Ending, Frame, Mode, Run, Split};
 use millpond_explain::words::{file_name, millis, size, time};
-use millpond_explain::{Cause, Finding, Verdict, is_runtime};
+use millpond_explain::{Cause, Finding, Verdict, is_own, is_python, is_runtime};
 
 const WIDTH: usize = 100;
 const FINDINGS_SHOWN: usize = 3;
@@ -12,6 +12,10 @@ pub fn text(verdict: &Verdict) -> String {
     let mut screen = Screen::default();
     screen.paragraph("", &heading(verdict));
     screen.line("");
+    if verdict.peak.split.resident() == 0 {
+        screen.line("It ended before its memory could be read.");
+        return screen.0;
+    }
     table(verdict, &mut screen);
     screen.line("");
     if verdict.is_healthy() {
@@ -72,8 +76,8 @@ fn shortened(text: &str, most: usize) -> String {
 
 fn heading(verdict: &Verdict) -> String {
     let Run { command, status, allocator, .. } = &verdict.run;
-    let program = command.iter().take(1).map(|path| file_name(path));
-    let words = Vec::from_iter(program.chain(command.iter().skip(1).map(String::as_str)));
+    let words = command.iter().map(|word| if word.starts_with('/') { file_name(word) } else { word });
+    let words = Vec::from_iter(words);
     let ending = match verdict.run.ending() {
         Ending::Unknown | Ending::Detached => "was watched for".into(),
         Ending::Gone => "ended after being watched for".into(),
@@ -144,10 +148,11 @@ fn describe(number: usize, finding: &Finding, screen: &mut Screen) {
     let place = stack.next().map_or(String::new(), |frame| format!(" at {}", name(frame)));
     screen.line(&format!("{number}. {}: {}{place}", finding.cause.name(), amount(finding)));
     let telling = |frame: &&Frame| !is_runtime(frame) && !frame.function.is_empty();
-    if let Some(called) = finding.place.inside.iter().rfind(telling) {
+    let inside = || finding.place.inside.iter().filter(telling);
+    if let Some(called) = inside().find(|frame| is_python(frame)).or_else(|| inside().next_back()) {
         screen.line(&format!("     through {}", name(called)));
     }
-    for caller in stack.filter(telling).take(CALLERS_SHOWN) {
+    for caller in stack.filter(telling).filter(|frame| is_own(frame)).take(CALLERS_SHOWN) {
         screen.line(&format!("     from {}", name(caller)));
     }
     screen.paragraph("   ", &finding.evidence);

@@ -16,6 +16,7 @@ static EXITING: AtomicBool = AtomicBool::new(false);
 static AT_LOAD: extern "C" fn() = at_load;
 
 extern "C" fn at_load() {
+    thread::current().is_main.set(true);
     provider::is_ready();
     operators::look_up_symbols();
     hooks::look_up_symbols();
@@ -57,8 +58,15 @@ pub fn exit_has_begun() -> bool {
     EXITING.load(Relaxed)
 }
 
+/// Only the main thread's teardown holds the process up.
 pub fn is_exiting() -> bool {
-    exit_has_begun() || stack::python::is_finalizing()
+    if !thread::current().is_main.get() {
+        return false;
+    }
+    if !exit_has_begun() && (stack::python::is_finalizing() || stack::is_in_python_exit_handler()) {
+        EXITING.store(true, Relaxed);
+    }
+    exit_has_begun()
 }
 
 pub fn exiting_at(stack: StackKey) {
@@ -69,11 +77,13 @@ pub fn exiting_at(stack: StackKey) {
 #[inline]
 pub fn note_progress_of_exit() {
     static LAST_MS: AtomicU64 = AtomicU64::new(0);
-    if is_exiting() && LAST_MS.swap(link::now_ms(), Relaxed) != link::now_ms() && is_main_thread() {
-        exiting_at(stack::here());
+    if thread::current().is_main.get() {
+        let now = link::now_ms();
+        if LAST_MS.load(Relaxed) != now {
+            LAST_MS.store(now, Relaxed);
+            if is_exiting() {
+                exiting_at(stack::here());
+            }
+        }
     }
-}
-
-pub fn is_main_thread() -> bool {
-    rustix::thread::gettid() == rustix::process::getpid()
 }

@@ -24,7 +24,7 @@ pub fn allocated(address: usize, size: usize, footprint: Footprint) {
     thread.count(Totals { calls: 1, bytes: size as u64, live: footprint.tallied() });
     if footprint.is_large() {
         let family = if footprint.own_mapping { Family::OwnMapping } else { Family::Large };
-        record(address, size, size, family);
+        record_for_certain(address, size, family);
     } else if is_due(thread, pace::class(size), size) {
         let family = if footprint.size == 0 { Family::Large } else { Family::Tallied };
         sample(address, size, pace::class(size), family);
@@ -45,8 +45,9 @@ fn is_due(thread: &Thread, class: usize, size: usize) -> bool {
     left.get() <= 0
 }
 
-/// Sample points lie along each class's bytes, an interval apart on average. A block stands for an
-/// interval for each point that falls in it, which makes every sum of weights unbiased.
+/// Candidates' points lie along each class's bytes, an interval apart on average. A block stands for an
+/// interval for each point that falls in it, and for more if it was kept by chance, which makes
+/// every sum of weights unbiased.
 #[cold]
 #[inline(never)]
 fn sample(address: usize, size: usize, class: usize, family: Family) {
@@ -57,9 +58,9 @@ fn sample(address: usize, size: usize, class: usize, family: Family) {
     }
     if link::is_exact() {
         left.set(0);
-        return record(address, size, size, family);
+        return record_for_certain(address, size, family);
     }
-    let (old, new) = (1 << shift.get(), 1 << pace::next_shift(class));
+    let (old, new) = (1 << shift.get(), 1 << pace::next_shift(class, size));
     let mut weight = size;
     if shift.get() == 0 || size >= 2 * old as usize {
         // Nothing was left to chance.
@@ -72,25 +73,35 @@ fn sample(address: usize, size: usize, class: usize, family: Family) {
         }
     }
     shift.set(new.ilog2() as u8);
-    record(address, size, weight, family);
+    thread.enter(|| {
+        let caller = pace::Caller::of(stack::glance(class, family == Family::Python));
+        let interval = caller.interval();
+        if (thread.random_below(interval) as usize) < weight {
+            caller.count_sample();
+            record(address, size, weight.max(interval as usize), family);
+        }
+    });
 }
 
 #[inline(never)]
+fn record_for_certain(address: usize, size: usize, family: Family) {
+    if link::is_connected() {
+        thread::current().enter(|| record(address, size, size, family));
+    }
+}
+
+#[inline(always)]
 fn record(address: usize, size: usize, weight: usize, family: Family) {
-    if !link::is_connected() {
+    if link::is_exact() {
+        sampled::mark_for_good(address);
+    } else if !sampled::insert(address) {
         return;
     }
-    thread::current().enter(|| {
-        if link::is_exact() {
-            sampled::mark_for_good(address);
-        } else if !sampled::insert(address) {
-            return;
-        }
-        let stack = if family == Family::Python { stack::of_object() } else { stack::here() };
-        let (address, size, weight) = (address as u64, size as u64, weight as u64);
-        link::send(&Event::Allocated(Block { address, size, weight, family, stack }));
-        lifecycle::note_progress_of_exit();
-    });
+    let stack = if family == Family::Python { stack::of_object() } else { stack::here() };
+    let (address, size, weight) = (address as u64, size as u64, weight as u64);
+    let resized = thread::current().resizing.get();
+    link::send(&Event::Allocated(Block { address, size, weight, family, resized, stack }));
+    lifecycle::note_progress_of_exit();
 }
 
 #[inline(always)]

@@ -1,13 +1,16 @@
 //! How many bytes pass between samples.
 //!
-//! Each size class has an interval of its own, which follows its traffic. A quiet class is sampled
-//! densely however busy the others are, which is how a drip shows beside heavy churn.
+//! Sampling has two stages. Each size class picks candidates along its bytes, which costs a
+//! subtraction for each block. A glance at a candidate's caller then decides whether it is kept.
+//! Both intervals follow their own traffic, so a quiet caller is sampled densely however busy the
+//! others are, even in one class. That is how a drip shows beside heavy churn.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU8, AtomicU32};
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32};
 
 use millpond_record::wire::CERTAIN;
 
+use crate::tables::TABLES;
 use crate::{link, sampled};
 
 /// Half for `malloc`, and half for Python's small objects.
@@ -16,21 +19,49 @@ pub const CLASSES: usize = 128;
 const MIN_SHIFT: u8 = 12;
 /// Gaps are up to one and a half intervals, so a block of `CERTAIN` bytes always ends one.
 const MAX_SHIFT: u8 = CERTAIN.ilog2() as u8 - 1;
-/// Small objects stop at 128 KiB. They are sampled in numbers only when they come in floods.
-const MAX_SMALL_SHIFT: u8 = 17;
-const WINDOW_MS: u32 = 64;
-const SAMPLES_PER_WINDOW: u32 = 32;
+/// However busy a class is, one of its blocks in about 128 is a candidate.
+const BLOCKS_PER_CANDIDATE_SHIFT: u8 = 7;
+const CANDIDATES_PER_SECOND: u32 = 4096;
+/// Callers share these evenly: past it, what each may take is halved, down to four.
+const SAMPLES_PER_SECOND: u32 = 4096;
+const MAX_SQUEEZE: u8 = 9;
 /// Each time that this many more samples are alive, the shortest interval doubles.
 const SAMPLES_PER_DOUBLING: usize = 1 << 15;
 
-struct Pace {
-    shift: AtomicU8,
+/// Holds events to a rate, by saying how many times to halve it. It starts as zeros.
+pub struct Pace {
     window_start: AtomicU32,
-    samples: AtomicU32,
+    events: AtomicU16,
+    halvings: AtomicU8,
 }
 
 // SAFETY: zero is a valid value of every atomic.
-static PACES: [Pace; CLASSES] = unsafe { std::mem::zeroed() };
+static OF_CLASSES: [Pace; CLASSES] = unsafe { std::mem::zeroed() };
+// SAFETY: as above.
+static OF_ALL: Pace = unsafe { std::mem::zeroed() };
+
+impl Pace {
+    /// Counts an event. A lost update only delays the next change.
+    fn count(&self, per_second: u32, most: u8) -> u8 {
+        let window = (per_second / 16).max(4);
+        let (now, events) = (link::now_ms() as u32, self.events.load(Relaxed).wrapping_add(1));
+        let elapsed = now.wrapping_sub(self.window_start.load(Relaxed));
+        let allowed = u64::from(elapsed) * u64::from(per_second) / 1000;
+        let mut halvings = self.halvings.load(Relaxed);
+        if allowed.max(events.into()) < window.into() {
+            self.events.store(events, Relaxed);
+            return halvings;
+        }
+        halvings = match (allowed / u64::from(events.max(1))).checked_ilog2() {
+            None => (halvings + 1).min(most),
+            Some(spare) => halvings.saturating_sub((spare as u8).saturating_sub(1)),
+        };
+        self.halvings.store(halvings, Relaxed);
+        self.window_start.store(now, Relaxed);
+        self.events.store(0, Relaxed);
+        halvings
+    }
+}
 
 /// Steps of 16 bytes up to 512, then two to each doubling.
 #[inline(always)]
@@ -48,29 +79,28 @@ pub fn python_class(size: usize) -> usize {
     CLASSES / 2 + size / 16
 }
 
-/// Counts a sample of this class, and gives the logarithm of the interval until its next.
-pub fn next_shift(class_of_sample: usize) -> u8 {
-    let pace = &PACES[class_of_sample % CLASSES];
-    let now = link::now_ms() as u32;
-    let elapsed = now.wrapping_sub(pace.window_start.load(Relaxed));
-    // A lost update only delays the next change.
-    let samples = pace.samples.load(Relaxed) + 1;
-    let mut shift = pace.shift.load(Relaxed);
-    if elapsed >= WINDOW_MS || samples >= SAMPLES_PER_WINDOW {
-        let allowed = u64::from(elapsed) * u64::from(SAMPLES_PER_WINDOW) / u64::from(WINDOW_MS);
-        shift = match (allowed / u64::from(samples)).checked_ilog2() {
-            None => shift + 1,
-            Some(spare) => shift.saturating_sub((spare as u8).saturating_sub(1)),
-        };
-        pace.window_start.store(now, Relaxed);
-        pace.samples.store(0, Relaxed);
-    } else {
-        pace.samples.store(samples, Relaxed);
+/// Counts a candidate, and gives the logarithm of the interval until its class's next.
+pub fn next_shift(class: usize, size: usize) -> u8 {
+    let most = size.max(64).next_power_of_two().ilog2() as u8 + BLOCKS_PER_CANDIDATE_SHIFT;
+    let most = most.min(MAX_SHIFT) - MIN_SHIFT;
+    MIN_SHIFT + OF_CLASSES[class % CLASSES].count(CANDIDATES_PER_SECOND, most)
+}
+
+/// The pace of one caller's samples in one class.
+pub struct Caller(&'static Pace);
+
+impl Caller {
+    pub fn of(glance: u64) -> Self {
+        Self(&TABLES.callers[glance as usize % TABLES.callers.len()])
     }
-    let crowding = (sampled::count() / SAMPLES_PER_DOUBLING).min(16) as u8;
-    let small = class_of_sample % (CLASSES / 2) <= class(512);
-    let most = if small { MAX_SMALL_SHIFT } else { MAX_SHIFT };
-    shift = shift.min(most).max(MIN_SHIFT + crowding).min(MAX_SHIFT);
-    pace.shift.store(shift, Relaxed);
-    shift
+
+    pub fn interval(&self) -> u32 {
+        let crowding = (sampled::count() / SAMPLES_PER_DOUBLING).min(16) as u8;
+        1 << (MIN_SHIFT + self.0.halvings.load(Relaxed).max(crowding)).min(MAX_SHIFT)
+    }
+
+    pub fn count_sample(&self) {
+        let squeeze = OF_ALL.count(SAMPLES_PER_SECOND, MAX_SQUEEZE);
+        self.0.count((SAMPLES_PER_SECOND / 2) >> squeeze, MAX_SHIFT - MIN_SHIFT);
+    }
 }

@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 use millpond_record::wire::Ring;
 use rustix::mm::{Advice, madvise};
 
+use crate::pace::Pace;
+
 /// No page is larger.
 pub const PAGE_ALIGN: usize = 64 << 10;
 
@@ -17,6 +19,7 @@ pub struct Tables {
     pub filter: [AtomicU8; 1 << 20],
     pub sampled: [AtomicU64; 1 << 19],
     pub rules: [[AtomicU64; 2]; 1 << 15],
+    pub callers: [Pace; 1 << 14],
     /// Keys of the stacks, lines and modules that the watcher has been told of.
     announced: [AtomicU64; 1 << 17],
     pub tally_taken: [AtomicBool; Ring::TALLIES],

@@ -22,6 +22,9 @@ pub struct Thread {
     busy: Cell<bool>,
     /// Inside the call by which Python maps an arena.
     pub taking_arena: Cell<bool>,
+    /// The block that is being reported was resized without a copy.
+    pub resizing: Cell<bool>,
+    pub is_main: Cell<bool>,
     random: Cell<u64>,
     /// Stack addresses that are known to be readable.
     pub readable: Cell<(usize, usize)>,
@@ -118,6 +121,7 @@ impl Thread {
 
     /// After `fork`, when the tables have been cleared.
     pub fn start_again(&self) {
+        self.is_main.set(true);
         self.tally.set(None);
         self.shares_tally.set(false);
     }

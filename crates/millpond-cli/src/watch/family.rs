@@ -166,15 +166,15 @@ impl Family {
         Moment { ms, split, counts, rows: Vec::new(), processes: self.processes.len() as u32 }
     }
 
-    pub fn has_unsurveyed(&self) -> bool {
-        self.processes.values().any(|process| process.surveyed_ms.is_none())
+    pub fn has_moved(&self) -> bool {
+        self.processes.values().any(Process::has_moved)
     }
 
-    /// A job for the process that has waited longest, and its serial number.
+    /// A job for the process that most needs one, and its serial number.
     pub fn begin_survey(&mut self) -> Option<(u64, Job)> {
         let now_ms = self.clock.now_ms();
         let (&id, process) =
-            self.processes.iter().min_by_key(|(_, process)| process.surveyed_ms)?;
+            self.processes.iter().min_by_key(|(_, process)| (!process.has_moved(), process.surveyed_ms))?;
         let parent = self.parent_of(process);
         let forks = || self.processes.iter().filter_map(|(&id, other)| Some((id, other.fork?)));
         // Pages that a fork shares are its parent's, or the eldest sibling's once that has gone.
@@ -206,7 +206,7 @@ impl Family {
         let found = self.processes.iter_mut().find(|(_, process)| process.serial == serial);
         let Some((&id, process)) = found else { return };
         process.drain(&mut self.sites, now_ms);
-        process.surveyed_ms = Some(now_ms);
+        (process.surveyed_ms, process.surveyed_at) = (Some(now_ms), process.position());
         let Some(mut survey) = survey else {
             return process.trace.ledger.end_survey(&mut Survey::default());
         };

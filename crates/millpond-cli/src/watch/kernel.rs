@@ -21,14 +21,15 @@ pub fn page() -> u64 {
 pub struct Memory {
     pub anonymous: u64,
     pub files: u64,
+    pub shared: u64,
     pub swap: u64,
 }
 
 pub fn memory(id: u32) -> Memory {
     let status = text(id, "status");
-    let [anonymous, files, swap] =
-        ["RssAnon:", "RssFile:", "VmSwap:"].map(|label| number_after(&status, label) << 10);
-    Memory { anonymous, files, swap }
+    let [anonymous, files, shared, swap] =
+        ["RssAnon:", "RssFile:", "RssShmem:", "VmSwap:"].map(|label| number_after(&status, label) << 10);
+    Memory { anonymous, files, shared, swap }
 }
 
 /// Cheap enough to ask all the time.

@@ -27,6 +27,8 @@ pub struct Sample {
     pub is_old: bool,
     /// The part of `weight` that is resident. None for a large block that has not been looked at.
     pub resident: Option<u64>,
+    /// `resident` had changed at the last look.
+    pub is_filling: bool,
 }
 
 impl Sample {
@@ -41,7 +43,12 @@ impl Sample {
     }
 
     fn holding(&self) -> Holding {
-        Holding::new(self.weight, self.resident)
+        Holding { variance: self.variance(), ..Holding::new(self.weight, self.resident, self.is_filling) }
+    }
+
+    /// In square KiB.
+    pub fn variance(&self) -> u64 {
+        (self.weight >> 10) * (self.weight.saturating_sub(self.size) >> 10).min(1 << 12)
     }
 }
 
@@ -58,6 +65,7 @@ pub enum Claim {
         site: SiteId,
         born_ms: u64,
         share: Option<u32>,
+        is_filling: bool,
     },
     File(SiteId),
     Allocator,
@@ -77,26 +85,32 @@ impl Claim {
 #[derive(Clone, Copy, Default)]
 pub struct Holding {
     pub resident: u64,
+    /// Not resident, in a block that was being filled.
+    pub unfilled: u64,
     pub untouched: u64,
     pub unseen: u64,
+    pub variance: u64,
 }
 
 impl Holding {
-    fn new(bytes: u64, resident: Option<u64>) -> Self {
+    fn new(bytes: u64, resident: Option<u64>, is_filling: bool) -> Self {
         match resident {
-            Some(resident) => Self { resident, untouched: bytes - resident, unseen: 0 },
+            Some(resident) if is_filling => Self { resident, unfilled: bytes - resident, ..Self::default() },
+Some(resident) => Self { resident, untouched: bytes - resident, ..Self::default() },
             None => Self { unseen: bytes, ..Self::default() },
         }
     }
 
     pub fn combine(&mut self, other: Self, each: impl Fn(u64, u64) -> u64) {
         self.resident = each(self.resident, other.resident);
+        self.unfilled = each(self.unfilled, other.unfilled);
         self.untouched = each(self.untouched, other.untouched);
         self.unseen = each(self.unseen, other.unseen);
+        self.variance = each(self.variance, other.variance);
     }
 
     pub fn requested(&self) -> u64 {
-        self.resident + self.untouched + self.unseen
+        self.resident + self.unfilled + self.untouched + self.unseen
     }
 }
 
@@ -120,7 +134,7 @@ impl Ledger {
         let Block { address, size, weight, family, .. } = block;
         let is_small = matches!(family, Family::Tallied | Family::Python);
         let resident = is_small.then_some(weight);
-        let sample = Sample { size, weight, site, family, born_ms, is_old: false, resident };
+        let sample = Sample { size, weight, site, family, born_ms, is_old: false, resident, is_filling: false };
         if let Some(replaced) = self.samples.insert(address, sample) {
             self.book(replaced, u64::wrapping_sub);
         }
@@ -135,10 +149,11 @@ impl Ledger {
         }
     }
 
-    pub fn free(&mut self, address: u64) {
-        if let Some(sample) = self.samples.remove(&address) {
-            self.book(sample, u64::wrapping_sub);
-        }
+    /// Returns the sample, unless it was a temporary.
+    pub fn free(&mut self, address: u64, now_ms: u64) -> Option<Sample> {
+        let sample = self.samples.remove(&address)?;
+        self.book(sample, u64::wrapping_sub);
+        (now_ms >= sample.born_ms + OLD_MS).then_some(sample)
     }
 
     fn book(&mut self, sample: Sample, change: impl Fn(u64, u64) -> u64) {
@@ -169,10 +184,10 @@ impl Ledger {
 
     pub fn mappings(&self) -> impl Iterator<Item = (SiteId, Holding)> {
         self.claims.iter().filter_map(|(range, claim)| {
-            let &Claim::Program { site, share, .. } = claim else { return None };
+            let &Claim::Program { site, share, is_filling, .. } = claim else { return None };
             let len = range.end - range.start;
             let part = |share| (u128::from(len) * u128::from(share) / u128::from(u32::MAX)) as u64;
-            Some((site, Holding::new(len, share.map(part))))
+            Some((site, Holding::new(len, share.map(part), is_filling)))
         })
     }
 
@@ -216,12 +231,12 @@ impl Ledger {
             }
         }
         for (range, claim, resident) in std::mem::take(&mut survey.mappings) {
-            let Claim::Program { site, born_ms, .. } = claim else { continue };
+            let Claim::Program { site, born_ms, share: before, .. } = claim else { continue };
             if self.claims.get_key_value(&range.start) == Some((&range, &claim)) {
                 let len = (range.end - range.start) as f64;
                 let share = resident.map(|bytes| (bytes as f64 / len * f64::from(u32::MAX)) as u32);
                 let seen =
-                    share.map_or(Claim::File(site), |_| Claim::Program { site, born_ms, share });
+                    share.map_or(Claim::File(site), |_| Claim::Program { site, born_ms, share, is_filling: share > before.or(Some(0)) });
                 self.claims.insert(range, seen);
             }
         }

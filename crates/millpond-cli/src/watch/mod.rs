@@ -107,8 +107,8 @@ impl Watcher {
                 children_ms = now_ms;
                 self.family.look_for_children();
             }
+            surveyor.advance(&mut self.family);
             let resident = self.family.rough_resident();
-            surveyor.advance(&mut self.family, resident);
             let is_new_peak = resident > highest + highest / 32;
             let period_ms = (now_ms / 100).clamp(40, 250);
             if is_new_peak || now_ms >= self.moment_ms + period_ms {

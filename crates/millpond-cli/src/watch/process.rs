@@ -3,11 +3,13 @@
 use millpond_record::{Counts, Figures, Split};
 
 use super::door::SharedRing;
-use super::kernel::{Memory, Stat};
+use super::kernel::{self, Memory, Stat};
 use super::ledger::Holding;
 use super::sites::Sites;
 use super::survey::Survey;
 use super::trace::Trace;
+
+const LEAST_MOVE: u64 = 8 << 20;
 
 #[derive(Default)]
 pub struct Process {
@@ -21,6 +23,8 @@ pub struct Process {
     pub fork: Option<Fork>,
     pub survey: Survey,
     pub surveyed_ms: Option<u64>,
+    /// Its position then.
+    pub surveyed_at: [u64; 2],
 }
 
 #[derive(Clone, Copy)]
@@ -49,6 +53,19 @@ impl Process {
         let follow =
             |ring: &SharedRing| ring.get().receive(|event| self.trace.follow(event, sites, now_ms));
         self.ring.as_ref().map_or(0.0, follow)
+    }
+
+    /// Its resident bytes, and those that it may have copied from its parent, which add none.
+    pub fn position(&self) -> [u64; 2] {
+        let Memory { anonymous, files, shared, .. } = self.memory;
+        let copied = self.fork.map_or(0, |_| self.stat.counts.faults * kernel::page());
+        [anonymous + files + shared, copied]
+    }
+
+    pub fn has_moved(&self) -> bool {
+        let far = (self.surveyed_at[0] / 8).max(LEAST_MOVE);
+        let mut both = self.position().into_iter().zip(self.surveyed_at);
+        self.surveyed_ms.is_none() || both.any(|(now, then)| now.abs_diff(then) > far)
     }
 
     pub fn allocations(&self) -> Counts {
@@ -95,18 +112,18 @@ impl Process {
         split.live = left.take(blocks.resident.saturating_add_signed(correction));
         split.unattributed = left.take(rest.unattributed);
 
-        // New blocks are taken to be written if there is memory for that, and so are older
-        // untouched ones, as far as the process has grown since the survey.
+        // New blocks are taken to be written if there is memory for that, and so are those
+        // that were being filled, as far as the process has grown since the survey.
         let unseen = blocks.unseen + mappings.unseen;
-        let untouched = blocks.untouched + mappings.untouched;
+        let unfilled = blocks.unfilled + mappings.unfilled;
         let written = left.take(unseen);
         let grown = self.memory.anonymous.saturating_sub(self.survey.anonymous + written);
-        let filled = left.take(untouched.min(grown));
+        let filled = left.take(unfilled.min(grown));
         let part = |of: u64, some: u64, all: u64| {
             (u128::from(of) * u128::from(some) / u128::from(all.max(1))) as u64
         };
         let assumed =
-            |of: &Holding| part(of.unseen, written, unseen) + part(of.untouched, filled, untouched);
+            |of: &Holding| part(of.unseen, written, unseen) + part(of.unfilled, filled, unfilled);
         split.mappings += assumed(&mappings);
         split.live += written + filled - assumed(&mappings);
 
@@ -118,7 +135,7 @@ impl Process {
         let holdings = ledger.holdings.iter().map(|(&site, &holding)| (site, holding));
         for (site, holding) in holdings.chain(ledger.mappings()) {
             let (resident, requested) = (holding.resident + assumed(&holding), holding.requested());
-            sites.add_present(site, Figures { resident, requested, ..Figures::default() });
+            sites.add_present(site, Figures { resident, requested, variance: holding.variance, ..Figures::default() });
         }
         for (&site, &pinned) in &self.survey.pinned {
             sites.add_present(site, Figures { pinned, ..Figures::default() });

@@ -133,7 +133,7 @@ impl Sites {
     #[inline]
     pub fn add_allocation(&mut self, site: SiteId, block: &Block) {
         let (totals, staircase) = &mut self.totals[site.0 as usize];
-        let if_so = |condition| if condition { block.weight } else { 0 };
+        let if_so = |condition| if condition && !block.resized { block.weight } else { 0 };
         *totals += Figures {
             allocated: block.weight,
             calls: if block.weight > block.size { block.weight / block.size.max(1) } else { 1 },
@@ -143,12 +143,8 @@ impl Sites {
         };
     }
 
-    pub fn add_mapping(&mut self, site: SiteId, allocated: u64) {
-        self.totals[site.0 as usize].0 += Figures { allocated, calls: 1, ..Figures::default() };
-    }
-
-    pub fn add_exit_time(&mut self, site: SiteId, exit_ms: u64) {
-        self.totals[site.0 as usize].0 += Figures { exit_ms, ..Figures::default() };
+    pub fn add_total(&mut self, site: SiteId, figures: Figures) {
+        self.totals[site.0 as usize].0 += figures;
     }
 
     /// Adds to the moment that is being made.

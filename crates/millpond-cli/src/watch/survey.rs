@@ -107,8 +107,9 @@ pub fn take(mut job: Job) -> Option<Survey> {
     survey.pinned = pinned(&job, &uses, &pages.own);
     for &(address, sample) in &job.samples {
         let resident = Some(sample.weight_within(address, &pages.own));
-        if resident != sample.resident {
-            survey.samples.push((address, Sample { resident, ..sample }));
+        let is_filling = resident > sample.resident;
+        if (resident, is_filling) != (sample.resident, sample.is_filling) {
+            survey.samples.push((address, Sample { resident, is_filling, ..sample }));
         }
     }
     for &(address, sample) in &job.inherited {
@@ -182,7 +183,7 @@ fn pinned(job: &Job, uses: &RangeMap<u64, Use>, resident: &Runs) -> FxHashMap<Si
         // Samples stand for the blocks around them, which fill part of the gap.
         let filled = 4 * (sample.weight + previous_weight);
         let gap = address.saturating_sub(previous_end);
-        if gap >= MIN_HOLE.max(filled) && sample.is_old && sample.own_mapping(address).is_none() {
+        if gap >= MIN_HOLE.max(filled) && sample.is_old && sample.size < MIN_HOLE {
             let heap = uses.get_key_value(&address).map_or(0, |(range, _)| range.start);
             let hole = previous_end.max(heap)..address;
             let mut others =

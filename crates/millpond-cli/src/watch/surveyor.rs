@@ -10,8 +10,9 @@ use super::survey::{self, Job, Survey};
 
 /// Time is earned at one part in this many, and may be saved up for when memory moves.
 const SHARE: u32 = 100;
-const MAX_SAVED: Duration = Duration::from_millis(60);
-const MIN_GAP: Duration = Duration::from_millis(20);
+const MAX_SAVED: Duration = Duration::from_millis(150);
+/// Savings are spent at one part in this many.
+const BURST_SHARE: u32 = 20;
 const QUIET_GAP: Duration = Duration::from_millis(200);
 
 pub struct Surveyor {
@@ -20,7 +21,8 @@ pub struct Surveyor {
     is_busy: bool,
     /// When all the time that has been spent will have been earned.
     paid_off: Instant,
-    last: (Instant, u64),
+    /// When the last survey began, and what it cost.
+    last: (Instant, Duration),
 }
 
 /// Also gives the processor time that it took, which other programs do not inflate.
@@ -40,26 +42,27 @@ impl Surveyor {
             })
         });
         let now = Instant::now();
-        Self { jobs, results, is_busy: false, paid_off: now, last: (now, 0) }
+        Self { jobs, results, is_busy: false, paid_off: now, last: (now, Duration::ZERO) }
     }
 
-    pub fn advance(&mut self, family: &mut Family, resident: u64) {
+    pub fn advance(&mut self, family: &mut Family) {
         let now = Instant::now();
         if let Ok((serial, survey, cost)) = self.results.try_recv() {
             self.is_busy = false;
+            self.last.1 = cost;
             self.spend(cost + timed(|| family.end_survey(serial, survey)).1);
         }
-        let (last, resident_then) = self.last;
-        let has_moved =
-            resident.abs_diff(resident_then) > resident_then / 8 || family.has_unsurveyed();
-        let (gap, credit) =
-            if has_moved { (MIN_GAP, MAX_SAVED) } else { (QUIET_GAP, MAX_SAVED / 2) };
+        let (last, last_cost) = self.last;
+        let (gap, credit) = match family.has_moved() {
+            true => (last_cost * BURST_SHARE, MAX_SAVED),
+            false => (QUIET_GAP, MAX_SAVED / 2),
+        };
         if self.is_busy || now < last + gap || self.paid_off > now + credit * SHARE {
             return;
         }
         let (job, cost) = timed(|| family.begin_survey());
         self.spend(cost);
-        self.last = (now, resident);
+        self.last.0 = now;
         self.is_busy = job.is_some_and(|job| self.jobs.send(job).is_ok());
     }
 

@@ -1,6 +1,6 @@
 //! Follows one tracer's events.
 
-use millpond_record::Kind;
+use millpond_record::{Figures, Kind};
 use millpond_record::wire::{Event, Owner, PYTHON_FRAME, StackKey};
 use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
@@ -35,7 +35,7 @@ impl Exit {
         let (stack, since) = self.latest;
         if ms > since {
             let site = sites.site(Kind::Exit, stack, "");
-            sites.add_exit_time(site, (ms - since).min(MAX_SIZE));
+            sites.add_total(site, Figures { exit_ms: (ms - since).min(MAX_SIZE), ..Figures::default() });
         }
     }
 }
@@ -61,7 +61,11 @@ impl Trace {
                 self.ledger.allocate(block, site, now_ms);
             }
             Event::Allocated(_) => {}
-            Event::Freeing { address } => self.ledger.free(address),
+            Event::Freeing { address } => {
+                if let Some(old) = self.ledger.free(address, now_ms) {
+                    sites.add_total(old.site, Figures { turnover: old.variance(), ..Figures::default() });
+                }
+            }
             Event::Mapped { start, len, owner } => {
                 let Some(range) = whole_pages(start, len).filter(|_| len < MAX_SIZE) else {
                     return;
@@ -69,9 +73,10 @@ impl Trace {
                 let claim = match owner {
                     Owner::Program(stack) if !self.ledger.homes.contains(&start) => {
                         let site = sites.site(Kind::Mapping, self.stack(stack).0, "");
-                        sites.add_mapping(site, len);
-                        Claim::Program { site, born_ms: now_ms, share: None }
+                        sites.add_total(site, Figures { allocated: len, calls: 1, ..Figures::default() });
+                        Claim::Program { site, born_ms: now_ms, share: None, is_filling: false }
                     }
+                    Owner::File(stack) => Claim::File(self.stack(stack).1),
                     Owner::Program(_) | Owner::Allocator => Claim::Allocator,
                     Owner::Tracer => Claim::Tracer,
                     Owner::Home => {

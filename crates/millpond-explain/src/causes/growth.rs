@@ -4,7 +4,7 @@ use millpond_record::{Kind, Mode, Split};
 
 use super::{MIB, NO_ALLOCATOR_HELPS};
 use crate::finding::{Cause, Finding, Place};
-use crate::history::{Group, History};
+use crate::history::{Group, History, Series};
 use crate::trend::{self, MIN_RISE, Trend};
 use crate::words::{millis, size, time};
 
@@ -21,22 +21,74 @@ pub fn find(history: &History) -> Vec<Finding> {
 
 fn of_group(history: &History, group: &Group) -> Option<Finding> {
     let place = || history.place(group, |most| most.resident);
-    let resident = history.curve_of(group, |at| at.resident);
-    let finding = match trend::of(&history.curve_of(group, |at| at.requested)) {
-        // Blocks that are kept but never touched cost nothing.
-        Trend::Growing { .. } => {
-            let place = place();
-            let advice = format!("{} {NO_ALLOCATOR_HELPS}", cure(group, &place));
-            Finding { place, ..growing(history, trend::of(&resident), advice)? }
-        }
-        // One large block that is slowly filled is level from the start: it has an end.
-        Trend::Levelled { at_ms, level } => {
-            let bytes = resident.iter().map(|point| point.1).max()?.min(level);
-            Finding { place: place(), ..levelled(history, at_ms, bytes)? }
-        }
-        Trend::Neither => return None,
+    let requested = trend_of(history, group);
+    // A line's temporaries can hide the little that it keeps, which has a stack of its own.
+    let by_site = || {
+        let sites = group.sites.iter().filter(|(_, own)| own.most(|at| at.resident) >= MIN_RISE);
+        let mut growing = sites.filter_map(|(site, own)| {
+            let place = || history.place_of(*site);
+            kept(history, group, own, trend_of(history, own), place)
+        });
+        // Otherwise the line's memory has only passed from one of its stacks to another.
+        let is_stable = |finding: &Finding| !has_fallen_by(history, group, finding.bytes / 2);
+        growing.find(is_stable)
     };
+    let level = || {
+        // One large block that is slowly filled is level from the start: it has an end.
+        let Trend::Levelled { at_ms, level } = requested else { return None };
+        let bytes = group.most(|at| at.resident).min(level);
+        let mut finding = Finding { place: place(), ..levelled(history, at_ms, bytes)? };
+        if let Trend::Growing { .. } = trend::of(&history.curve_of(group, |at| at.resident)) {
+            finding.evidence = format!(
+                "It had reserved {} by {}, and is still filling that.", size(level), millis(at_ms));
+        }
+        Some(finding)
+    };
+    let finding = kept(history, group, group, requested, place).or_else(by_site).or_else(level)?;
     Some(Finding { estimated: history.is_sampled(), ..finding })
+}
+
+/// A full cache that replaces its entries gets other samples, and its estimate wanders.
+fn trend_of(history: &History, series: &Series) -> Trend {
+    let at = |ms| series.at(history.moments.partition_point(|moment| moment.ms < ms));
+    trend::of_estimate(&history.curve_of(series, |at| at.requested), |from, to| {
+        let replaced = at(to).turnover.saturating_sub(at(from).turnover).min(at(to).variance);
+        (2.0 * replaced as f64).sqrt() * 1024.0
+    })
+}
+
+/// Whether some site of the group has lastingly given up this much.
+fn has_fallen_by(history: &History, group: &Group, bytes: u64) -> bool {
+    let large = group.sites.iter().filter(|(_, own)| own.most(|at| at.requested) >= bytes / 8);
+    let fall = large.map(|(_, own)| trend::fall(&history.curve_of(own, |at| at.requested)));
+    fall.fold(0, u64::saturating_add) >= bytes
+}
+
+/// Blocks that are kept but never touched cost nothing, so resident bytes must rise too.
+fn kept(
+    history: &History,
+    group: &Group,
+    series: &Series,
+    requested: Trend,
+    place: impl Fn() -> Place,
+) -> Option<Finding> {
+    let resident = || trend::of(&history.curve_of(series, |at| at.resident));
+    let resident = match requested {
+        Trend::Growing { .. } => resident(),
+        _ => Some(resident()).filter(|resident| doubles(history, series, resident))?,
+    };
+    let place = place();
+    let advice = format!("{} {NO_ALLOCATOR_HELPS}", cure(group, &place));
+    Some(Finding { place, ..growing(history, resident, advice)? })
+}
+
+/// A vector asks for more in a few large steps, and fills each steadily.
+fn doubles(history: &History, series: &Series, resident: &Trend) -> bool {
+    let &Trend::Growing { since_ms, until_ms, .. } = resident else { return false };
+    let at = |ms| series.at(history.moments.partition_point(|moment| moment.ms < ms));
+    let (early, late) = (at(since_ms + (until_ms - since_ms) / 3), at(until_ms));
+    late.requested / 3 >= early.requested / 2
+        && late.calls - early.calls.min(late.calls) < 16
 }
 
 fn of_whole_process(history: &History) -> Option<Finding> {
@@ -71,7 +123,11 @@ fn growing(history: &History, trend: Trend, advice: String) -> Option<Finding> {
 
 fn cure(group: &Group, place: &Place) -> &'static str {
     let in_torch = place.inside.iter().any(|frame| frame.module.contains("libtorch"));
-    if group.kind == Kind::Mapping {
+    let in_onednn = place.inside.iter().any(|frame| frame.function.contains("dnnl"));
+    if in_onednn {
+        "oneDNN keeps a kernel for each input shape, up to ONEDNN_PRIMITIVE_CACHE_CAPACITY (1024). \
+         Lower that, or pad inputs to a few shapes."
+    } else if group.kind == Kind::Mapping {
         "Unmap what this line maps, or reuse one mapping."
     } else if in_torch {
         "Tensors from this line are kept. A stored loss or running mean keeps its whole autograd \

@@ -40,5 +40,6 @@ pub fn find(history: &History) -> Vec<Finding> {
 
 /// Whether `bytes` is worth a finding in this run.
 fn matters(history: &History, bytes: u64, least: u64) -> bool {
-    bytes >= least.max(history.peak_split().resident() / 8)
+    let peak = history.peak_split();
+    bytes >= least.max((peak.anonymous() + peak.shared) / 8)
 }

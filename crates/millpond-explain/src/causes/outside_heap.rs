@@ -47,7 +47,7 @@ fn shared(history: &History) -> Option<Finding> {
     let advice = "Close and unlink segments that are done with. For a DataLoader, lower `num_workers` \
                   or `prefetch_factor`, and `.clone()` what you keep of a batch. No allocator can help.";
     let finding = Finding::new(Cause::SharedMemory, bytes, evidence, advice);
-    matters(history, bytes, 16 * MIB).then(|| named(history, group, finding))
+    matters_or_grows(history, bytes, &curve).then(|| named(history, group, finding))
 }
 
 fn copied(history: &History) -> Option<Finding> {
@@ -79,9 +79,12 @@ fn unattributed(history: &History) -> Option<Finding> {
     let evidence = format!("No hook saw this memory being made.{}", course(&curve));
     let advice = "Look for raw `mmap` system calls, a driver, or a runtime with a heap of its own, \
                   such as Go's. `strace -f -k -e trace=mmap` shows who maps it.";
-    let grows = bytes >= 16 * MIB && matches!(trend::of(&curve), Trend::Growing { .. });
-    (history.run.mode() != Mode::Outside && (grows || matters(history, bytes, 16 * MIB)))
+    (history.run.mode() != Mode::Outside && matters_or_grows(history, bytes, &curve))
         .then(|| Finding::new(Cause::Unattributed, bytes, evidence, advice))
+}
+
+fn matters_or_grows(history: &History, bytes: u64, curve: &[(u64, u64)]) -> bool {
+    matters(history, bytes, 16 * MIB) || bytes >= 16 * MIB && matches!(trend::of(curve), Trend::Growing { .. })
 }
 
 fn course(curve: &[(u64, u64)]) -> String {

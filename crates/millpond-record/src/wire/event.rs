@@ -26,12 +26,16 @@ pub struct Block {
     /// The bytes that this sample stands for.
     pub weight: u64,
     pub family: Family,
+    /// It has kept the pages of the block that it replaces.
+    pub resized: bool,
     pub stack: StackKey,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {
     Program(StackKey),
+    /// The program has mapped a file, or shared memory.
+    File(StackKey),
     Allocator,
     /// The addresses of an allocator that announces its blocks, whatever is mapped there.
     Home,
@@ -95,45 +99,47 @@ impl<'a> Event<'a> {
     #[inline]
     pub(super) fn encode<R>(&self, write: impl FnOnce(Parts) -> R) -> R {
         match *self {
-            Self::Allocated(Block { address, size, weight, family, stack }) => {
-                write((1 + family as u8, &[address, size, weight, stack], b""))
+            Self::Allocated(Block { address, size, weight, family, resized, stack }) => {
+                write((32 + 4 * u8::from(resized) + family as u8, &[address, size, weight, stack], b""))
             }
-            Self::Freeing { address } => write((5, &[address], b"")),
+            Self::Freeing { address } => write((1, &[address], b"")),
             Self::Mapped { start, len, owner } => match owner {
-                Owner::Program(stack) => write((6, &[start, len, stack], b"")),
-                Owner::Allocator => write((7, &[start, len], b"")),
-                Owner::Home => write((8, &[start, len], b"")),
-                Owner::Tracer => write((9, &[start, len], b"")),
+                Owner::Program(stack) => write((2, &[start, len, stack], b"")),
+                Owner::File(stack) => write((3, &[start, len, stack], b"")),
+                Owner::Allocator => write((4, &[start, len], b"")),
+                Owner::Home => write((5, &[start, len], b"")),
+                Owner::Tracer => write((6, &[start, len], b"")),
             },
-            Self::Unmapping { start, len } => write((10, &[start, len], b"")),
-            Self::Exiting { stack, ms } => write((11, &[stack, ms], b"")),
-            Self::Stack { key, frames } => write((12, frames, &key.to_ne_bytes())),
-            Self::Line { key, line, names } => write((13, &[key, line], names)),
-            Self::Module { start, end, bias, path } => write((14, &[start, end, bias], path)),
-            Self::Allocator { path } => write((15, &[], path)),
-            Self::Python { understood, version } => write((16, &[understood.into()], version)),
+            Self::Unmapping { start, len } => write((7, &[start, len], b"")),
+            Self::Exiting { stack, ms } => write((8, &[stack, ms], b"")),
+            Self::Stack { key, frames } => write((9, frames, &key.to_ne_bytes())),
+            Self::Line { key, line, names } => write((10, &[key, line], names)),
+            Self::Module { start, end, bias, path } => write((11, &[start, end, bias], path)),
+            Self::Allocator { path } => write((12, &[], path)),
+            Self::Python { understood, version } => write((13, &[understood.into()], version)),
         }
     }
 
     #[inline]
     pub(super) fn decode((kind, numbers, text): Parts<'a>) -> Option<Self> {
         Some(match (kind, numbers) {
-            (1..=4, &[address, size, weight, stack]) => {
-                let family = FAMILIES[usize::from(kind) - 1];
-                Self::Allocated(Block { address, size, weight, family, stack })
+            (32..40, &[address, size, weight, stack]) => {
+                let (family, resized) = (FAMILIES[usize::from(kind) % 4], kind >= 36);
+                Self::Allocated(Block { address, size, weight, family, resized, stack })
             }
-            (5, &[address]) => Self::Freeing { address },
-            (6, &[start, len, stack]) => Self::Mapped { start, len, owner: Owner::Program(stack) },
-            (7, &[start, len]) => Self::Mapped { start, len, owner: Owner::Allocator },
-            (8, &[start, len]) => Self::Mapped { start, len, owner: Owner::Home },
-            (9, &[start, len]) => Self::Mapped { start, len, owner: Owner::Tracer },
-            (10, &[start, len]) => Self::Unmapping { start, len },
-            (11, &[stack, ms]) => Self::Exiting { stack, ms },
-            (12, frames) => Self::Stack { key: u64::from_ne_bytes(text.try_into().ok()?), frames },
-            (13, &[key, line]) => Self::Line { key, line, names: text },
-            (14, &[start, end, bias]) => Self::Module { start, end, bias, path: text },
-            (15, []) => Self::Allocator { path: text },
-            (16, &[understood]) => Self::Python { understood: understood != 0, version: text },
+            (1, &[address]) => Self::Freeing { address },
+            (2, &[start, len, stack]) => Self::Mapped { start, len, owner: Owner::Program(stack) },
+            (3, &[start, len, stack]) => Self::Mapped { start, len, owner: Owner::File(stack) },
+            (4, &[start, len]) => Self::Mapped { start, len, owner: Owner::Allocator },
+            (5, &[start, len]) => Self::Mapped { start, len, owner: Owner::Home },
+            (6, &[start, len]) => Self::Mapped { start, len, owner: Owner::Tracer },
+            (7, &[start, len]) => Self::Unmapping { start, len },
+            (8, &[stack, ms]) => Self::Exiting { stack, ms },
+            (9, frames) => Self::Stack { key: u64::from_ne_bytes(text.try_into().ok()?), frames },
+            (10, &[key, line]) => Self::Line { key, line, names: text },
+            (11, &[start, end, bias]) => Self::Module { start, end, bias, path: text },
+            (12, []) => Self::Allocator { path: text },
+            (13, &[understood]) => Self::Python { understood: understood != 0, version: text },
             _ => return None,
         })
     }

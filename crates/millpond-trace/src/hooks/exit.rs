@@ -33,9 +33,11 @@ unsafe extern "C" fn __cxa_atexit(run: Option<Handler>, value: Pointer, library:
 
 #[inline(never)]
 fn waiting() {
-    if link::is_connected() && lifecycle::is_exiting() && lifecycle::is_main_thread() {
-        thread::current().enter(|| lifecycle::exiting_at(stack::here()));
-    }
+    thread::current().enter(|| {
+        if link::is_connected() && lifecycle::is_exiting() {
+            lifecycle::exiting_at(stack::here());
+        }
+    });
 }
 
 /// These are cancellation points, so a thread may unwind through them.

@@ -3,8 +3,8 @@
 use std::ffi::c_int;
 use std::ptr::null_mut;
 
-use crate::observe;
 use crate::provider::{self, *};
+use crate::{observe, thread};
 
 millpond_interpose::export_operators!(allocate_or, release);
 
@@ -79,7 +79,10 @@ unsafe extern "C" fn realloc(block: *mut u8, size: usize) -> *mut u8 {
         if resized.is_null() && size != 0 {
             observe::allocated(block.addr(), old.size, old);
         }
-        seen(resized, size)
+        thread::current().resizing.set(resized == block || old.own_mapping);
+        seen(resized, size);
+        thread::current().resizing.set(false);
+        resized
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 
 use millpond_interpose::symbols;
-use millpond_record::wire::{Event, Owner};
+use millpond_record::wire::{Event, Owner, StackKey};
 
 use crate::{link, stack, thread};
 
@@ -17,7 +17,7 @@ symbols! {
     DLCLOSE = Next(c"dlclose"): unsafe extern "C-unwind" fn(*mut c_void) -> c_int;
 }
 
-fn mapped(start: Address, len: usize) -> Address {
+fn mapped(start: Address, len: usize, program: fn(StackKey) -> Owner) -> Address {
     if start != libc::MAP_FAILED {
         thread::current().enter(|| {
             link::connect_once();
@@ -25,7 +25,7 @@ fn mapped(start: Address, len: usize) -> Address {
                 let allocator =
                     thread::current().taking_arena.get() || stack::is_called_by_allocator();
                 let owner =
-                    if allocator { Owner::Allocator } else { Owner::Program(stack::here()) };
+                    if allocator { Owner::Allocator } else { program(stack::here()) };
                 link::send(&Event::Mapped { start: start.addr() as u64, len: len as u64, owner });
             }
         });
@@ -60,7 +60,8 @@ unsafe extern "C" fn mmap(
             }
         }
     };
-    mapped(start, len)
+    let is_own = flags & libc::MAP_ANONYMOUS != 0 && flags & libc::MAP_SHARED == 0;
+    mapped(start, len, if is_own { Owner::Program } else { Owner::File })
 }
 
 #[unsafe(no_mangle)]
@@ -112,9 +113,9 @@ unsafe extern "C" fn mremap(
         }
     };
     if start == libc::MAP_FAILED && leaves {
-        mapped(old, old_len);
+        mapped(old, old_len, Owner::Program);
     }
-    mapped(start, len)
+    mapped(start, len, Owner::Program)
 }
 
 /// Another library may now come to lie at this one's addresses.

@@ -14,6 +14,7 @@ type Context = *mut c_void;
 
 /// Larger objects are passed on to `malloc`, and are seen there.
 const SMALL: usize = 512;
+const ALIGNMENT: usize = 16;
 /// `PYMEM_DOMAIN_MEM` and `PYMEM_DOMAIN_OBJ`.
 const DOMAINS: [c_int; 2] = [1, 2];
 
@@ -80,7 +81,7 @@ pub fn install() {
 #[inline(always)]
 fn seen(object: *mut u8, size: usize) -> *mut u8 {
     if (1..=SMALL).contains(&size) && !object.is_null() {
-        observe::object_allocated(object.addr(), size);
+        observe::object_allocated(object.addr(), size.next_multiple_of(ALIGNMENT));
     }
     object
 }

@@ -16,6 +16,9 @@ use crate::{link, provider};
 
 const MAX_NATIVE: usize = 64;
 const MAX_PYTHON: usize = 96;
+/// Enough to see past a wrapper or two.
+const GLANCE_NATIVE: usize = 3;
+const GLANCE_PYTHON: usize = 2;
 
 type Frames = ArrayVec<u64, { MAX_NATIVE + MAX_PYTHON }>;
 
@@ -31,6 +34,34 @@ pub fn here() -> StackKey {
         frames.len() < MAX_NATIVE
     });
     key_with(&mut frames, python.as_ref())
+}
+
+/// A hash of the innermost frames, at a small part of a stack's cost.
+#[inline(always)]
+pub fn glance(class: usize, is_object: bool) -> u64 {
+    let python = python::Reader::of_this_thread();
+    let lines = python.iter().flat_map(python::Reader::lines).take(GLANCE_PYTHON);
+    let mut hash = lines.fold(mix(1, class as u64), |hash, line| mix(hash, line.key()));
+    if !is_object || python.is_none() {
+        let mut left = GLANCE_NATIVE;
+        unwind::walk(|address| {
+            (hash, left) = (mix(hash, address as u64), left - 1);
+            left > 0
+        });
+    }
+    hash
+}
+
+/// Python calls its `atexit` handlers before it says that it is finalising.
+pub fn is_in_python_exit_handler() -> bool {
+    let mut found = false;
+    if python::Reader::of_this_thread().is_some_and(|python| python.may_be_exit_handler()) {
+        unwind::walk(|address| {
+            found = python::is_finalizer(address);
+            !found
+        });
+    }
+    found
 }
 
 /// The native frames of a Python object are the interpreter's, and not worth their time.

@@ -11,8 +11,8 @@ use millpond_interpose::symbols;
 use millpond_record::wire::{Event, PYTHON_FRAME};
 
 use super::layouts::{self, Layout, Position};
-use crate::link;
 use crate::tables::mix;
+use crate::{link, thread};
 
 type Object = *const u8;
 
@@ -29,6 +29,7 @@ symbols! {
     IS_FINALIZING = First(c"Py_IsFinalizing"): unsafe extern "C" fn() -> c_int;
     IS_FINALIZING_BEFORE_3_13 = First(c"_Py_IsFinalizing"): unsafe extern "C" fn() -> c_int;
     EVALUATE = First(c"_PyEval_EvalFrameDefault"): *const c_void;
+    FINALIZE = First(c"Py_FinalizeEx"): *const c_void;
     CODE_TYPE = First(c"PyCode_Type"): Object;
     ONLY_WITHOUT_GIL = First(c"_Py_MergeZeroLocalRefcount"): *const c_void;
 }
@@ -37,6 +38,7 @@ struct Interpreter {
     version: ArrayString<32>,
     layout: Option<&'static Layout>,
     evaluate: Range<usize>,
+    finalize: Range<usize>,
 }
 
 static INTERPRETER: OnceLock<Interpreter> = OnceLock::new();
@@ -56,8 +58,8 @@ pub fn find() {
     }
     let complete = THIS_THREAD.known().is_some() && LINE.known().is_some();
     let layout = layouts::of(&version).filter(|_| complete && CODE_TYPE.known().is_some());
-    let evaluate = EVALUATE.known().map_or(0..0, extent);
-    let _ = INTERPRETER.set(Interpreter { version, layout, evaluate });
+    let [evaluate, finalize] = [&EVALUATE, &FINALIZE].map(|symbol| symbol.known().map_or(0..0, extent));
+    let _ = INTERPRETER.set(Interpreter { version, layout, evaluate, finalize });
 }
 
 fn extent(function: *const c_void) -> Range<usize> {
@@ -89,6 +91,10 @@ pub fn has_small_objects() -> bool {
 #[inline]
 pub fn is_interpreter_loop(address: usize) -> bool {
     INTERPRETER.get().is_some_and(|python| python.evaluate.contains(&address))
+}
+
+pub fn is_finalizer(address: usize) -> bool {
+    INTERPRETER.get().is_some_and(|python| python.finalize.contains(&address))
 }
 
 #[inline]
@@ -141,7 +147,7 @@ impl Reader {
         let layout = INTERPRETER.get()?.layout?;
         READERS.fetch_add(1, SeqCst);
         let mut reader = Self { layout, innermost: std::ptr::null() };
-        if is_finalizing() && !crate::lifecycle::is_main_thread() {
+        if is_finalizing() && !thread::current().is_main.get() {
             return None;
         }
         // SAFETY: the call only reads a thread-local. The offsets are this version's.
@@ -152,6 +158,16 @@ impl Reader {
             reader.innermost = layout.to_frame.iter().try_fold(state, follow)?;
         }
         Some(reader)
+    }
+
+    /// Not under the main script, nor in the wait for threads that are still at work.
+    pub fn may_be_exit_handler(&self) -> bool {
+        self.lines().last().is_some_and(|root| {
+            let ([name, _], _) = root.names_and_first_line();
+            // SAFETY: the code object is live, and holds its name.
+            let is = |known: &str| unsafe { root.text(name) }.eq(known.chars());
+            !["<module>", "_run_module_as_main", "_shutdown"].into_iter().any(is)
+        })
     }
 
     pub fn lines(&self) -> impl Iterator<Item = Line<'_>> {
