@@ -9,12 +9,11 @@ from statistics import median
 
 import measure
 import peers
-from measure import Command, Run
+import tracers
+from measure import Check, Command, Run
 from peers import FLOOR, OURS, PROGRAMS, RELEASE, Allocator, c_program
 
 Results = dict[str, Run]
-#: What was compared, millpond's figure, and the most that the target allows.
-Check = tuple[str, float, float]
 LINKED = "millpond, linked"
 
 
@@ -134,11 +133,12 @@ def run_startup(_: list[Allocator], rounds: int) -> Iterator[Check]:
 
 def main() -> int:
     ordinary, special = cases(), {"exit": run_exit, "startup": run_startup}
-    known = [*ordinary, *special]
+    traced = {f"why-{program}": program for program in tracers.PROGRAM_TARGETS}
+    known = [*ordinary, *special, *traced, "why-footprint"]
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"some of: {', '.join(known)}")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", action="append", help="run this allocator, and judge nothing")
+    parser.add_argument("--only", action="append", help="run only this peer, and judge nothing")
     options = parser.parse_args()
     if unknown := set(options.cases) - set(known):
         parser.error(f"unknown cases: {', '.join(sorted(unknown))}")
@@ -149,9 +149,14 @@ def main() -> int:
         print(f"\n## {name}\n", flush=True)
         if name in ordinary:
             checks = run_case(ordinary[name], allocators, options.rounds)
+        elif name in traced:
+            checks = tracers.compare(traced[name], options.rounds, options.only)
+        elif name == "why-footprint":
+            checks = tracers.footprint(options.rounds)
         else:
             checks = special[name](allocators, options.rounds)
-        for what, figure, most in () if options.only else checks:
+        results = list(checks)
+        for what, figure, most in () if options.only else results:
             missed += not figure <= most
             verdict = "met" if figure <= most else "MISSED"
             print(f"- {what}: {figure:.3f}, at most {most:.2f}: {verdict}")

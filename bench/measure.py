@@ -13,6 +13,8 @@ from pathlib import Path
 from peers import Allocator
 
 Command = Sequence[str | Path]
+#: What was compared, millpond's figure, and the most that the target allows.
+Check = tuple[str, float, float]
 POLL_S = 0.004
 IDLE_S = 5.0
 

@@ -38,7 +38,8 @@ impl<'a> History<'a> {
     pub fn new(recording: &'a Recording) -> Self {
         let run = recording.run.clone().unwrap_or_default();
         let all = &recording.moments[..];
-        let working = all.partition_point(|moment| run.exit_began_ms.is_none_or(|ms| moment.ms < ms));
+        let working =
+            all.partition_point(|moment| run.exit_began_ms.is_none_or(|ms| moment.ms < ms));
         let mut moments = &all[..working.max(1).min(all.len())];
         let mut release_ms = 0;
         if let Some(start) = slow_release(moments).filter(|_| run.ending() == Ending::Exited) {
@@ -63,11 +64,20 @@ impl<'a> History<'a> {
         for (index, site) in self.recording.sites.iter().enumerate() {
             let stack = self.stack(index);
             let lead = blame::lead(&stack);
-            let is_import = stack[..lead].iter().any(|frame| blame::is_import(frame));
+            // A stack ends at the innermost import, so a library's has no frame of the user's.
+            let is_led_by_own = stack.get(lead).is_some_and(|frame| blame::is_own(frame));
+            let inside = if is_led_by_own { &stack[..lead] } else { &stack };
+            let is_import = inside.iter().any(|frame| blame::is_import(frame));
             let key = (site.kind(), &site.name, stack.get(lead).copied(), is_import);
             let group = *known.entry(key).or_insert_with(|| {
                 let (kind, name) = (site.kind(), &site.name);
-                self.groups.push(Group { kind, name, is_import, sum: Series::default(), sites: vec![] });
+                self.groups.push(Group {
+                    kind,
+                    name,
+                    is_import,
+                    sum: Series::default(),
+                    sites: vec![],
+                });
                 self.groups.len() - 1
             });
             homes.push((group, self.groups[group].sites.len()));
@@ -90,6 +100,11 @@ impl<'a> History<'a> {
 
     pub fn duration_ms(&self) -> u64 {
         self.moments.last().map_or(0, |moment| moment.ms)
+    }
+
+    /// The last moment up to this time, or the first of all.
+    pub fn index_at(&self, ms: u64) -> usize {
+        self.moments.partition_point(|moment| moment.ms <= ms).saturating_sub(1)
     }
 
     pub fn peak_split(&self) -> Split {

@@ -28,11 +28,16 @@ pub enum Trend {
 
 /// A point is a time in milliseconds and a value.
 pub fn of(curve: &[(u64, u64)]) -> Trend {
-    of_estimate(curve, |_, _| 0.0)
+    of_estimate(curve, |_, _, _| 0.0, |_| 0)
 }
 
-/// `error` gives the standard error of the curve's change between two times.
-pub fn of_estimate(curve: &[(u64, u64)], error: impl Fn(u64, u64) -> f64) -> Trend {
+/// `error` gives the standard error of a rise between two times, and `work` how much the program
+/// had done by a time.
+pub fn of_estimate(
+    curve: &[(u64, u64)],
+    error: impl Fn(u64, u64, u64) -> f64,
+    work: impl Fn(u64) -> u64,
+) -> Trend {
     let curve = without_final_release(curve);
     let Some(&(end, _)) = curve.last() else { return Trend::Neither };
     let mut floor = curve.to_vec();
@@ -68,22 +73,29 @@ pub fn of_estimate(curve: &[(u64, u64)], error: impl Fn(u64, u64) -> f64) -> Tre
         // The floor of mere noise rises toward the end too, as fewer points are left to lower it.
         let gaps = curve.iter().zip(&floor).filter(|(point, _)| point.0 >= start);
         let gaps = Vec::from_iter(gaps.map(|(point, floor)| (point.0, point.1 - floor.1)));
-        if rise < 3 * quantile(&gaps, 0.5) {
-            return None;
-        }
-        let thirds = [0, 1, 2].map(|n| at(start + span * (n + 1) / 3) - at(start + span * n / 3));
+        let by_third = |value: &dyn Fn(u64) -> u64| {
+            [0, 1, 2].map(|n| {
+                value(start + span * (n + 1) / 3).saturating_sub(value(start + span * n / 3))
+            })
+        };
+        let (thirds, done) = (by_third(&at), by_third(&work));
+        // A leak slows down with its program, which it may itself be slowing.
+        let slowdown = |n: usize| (done[0] as f64 / done[n].max(1) as f64).clamp(1.0, 3.0);
+        let paced = [0, 1, 2].map(|n| thirds[n] as f64 * slowdown(n));
         // The last stretch is long enough to hold a few steps.
         let last = (span / 10).max(span.saturating_mul(5) / steps as u64).min(span / 3);
-        let expected = rise as f64 * last as f64 / span as f64;
-        let steady = thirds.iter().all(|&third| third >= rise / 10)
-            && thirds[2] >= thirds[1] / 2
-            && thirds[2] as f64 >= 3.0 * error(settled - span / 3, settled)
+        let expected = rise as f64 * last as f64 / span as f64 / slowdown(2).sqrt();
+        let steady = paced.iter().all(|&third| third >= rise as f64 / 10.0)
+            && paced[2] >= paced[1] / 2.0
+            && thirds[1] + thirds[2] >= 3 * quantile(&gaps, 0.5)
+            && paced[2] >= 3.0 * error(settled - span / 3, settled, thirds[2])
             && (level - at(settled - last)) as f64 >= expected / 3.0;
         let per_second = (thirds[1] + thirds[2]) as f64 * 1500.0 / span as f64;
         steady.then_some(Trend::Growing { since_ms: start, until_ms: end, rise, per_second })
     });
     growing.unwrap_or_else(|| {
-        let slack = (level / 20).max(3 * error(start, settled) as u64).min(level / 4);
+        let slack =
+            (level / 20).max(3 * error(start.midpoint(settled), settled, 0) as u64).min(level / 4);
         let at_ms = first_above(level - slack);
         let stayed = end - at_ms >= (end / 20).max(500);
         if stayed { Trend::Levelled { at_ms, level } } else { Trend::Neither }
@@ -103,7 +115,7 @@ fn without_final_release(curve: &[(u64, u64)]) -> &[(u64, u64)] {
     let ending = curve.partition_point(|point| end - point.0 > (end / 8).clamp(300, 5000));
     let highest = (ending.saturating_sub(1)..curve.len()).max_by_key(|&index| curve[index].1);
     match highest {
-        Some(index) if last < curve[index].1 / 10 * 9 => &curve[..=index],
+        Some(index) if last < curve[index].1 / 4 * 3 => &curve[..=index],
         _ => curve,
     }
 }

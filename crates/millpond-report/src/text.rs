@@ -76,7 +76,8 @@ fn shortened(text: &str, most: usize) -> String {
 
 fn heading(verdict: &Verdict) -> String {
     let Run { command, status, allocator, .. } = &verdict.run;
-    let words = command.iter().map(|word| if word.starts_with('/') { file_name(word) } else { word });
+    let words =
+        command.iter().map(|word| if word.starts_with('/') { file_name(word) } else { word });
     let words = Vec::from_iter(words);
     let ending = match verdict.run.ending() {
         Ending::Unknown | Ending::Detached => "was watched for".into(),

@@ -96,7 +96,9 @@ impl Caller {
 
     pub fn interval(&self) -> u32 {
         let crowding = (sampled::count() / SAMPLES_PER_DOUBLING).min(16) as u8;
-        1 << (MIN_SHIFT + self.0.halvings.load(Relaxed).max(crowding)).min(MAX_SHIFT)
+        // A flood of new callers, as in an import, is over before any has found its pace.
+        let flood = OF_ALL.halvings.load(Relaxed).saturating_sub(MAX_SQUEEZE - 2);
+        1 << (MIN_SHIFT + self.0.halvings.load(Relaxed).max(crowding).max(flood)).min(MAX_SHIFT)
     }
 
     pub fn count_sample(&self) {

@@ -1,7 +1,7 @@
 //! All of the tracer's tables, in one zeroed static. Only the parts in use become resident.
 
 use std::ops::Range;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
 use millpond_record::wire::Ring;
@@ -52,13 +52,22 @@ pub fn mix(hash: u64, value: u64) -> u64 {
     (product >> 64) as u64 ^ product as u64
 }
 
+#[inline(always)]
+fn slot_of(key: u64) -> &'static AtomicU64 {
+    &TABLES.announced[key as usize % TABLES.announced.len()]
+}
+
+#[inline(always)]
+pub fn is_announced(key: u64) -> bool {
+    slot_of(key).load(Acquire) == key
+}
+
 /// Calls `announce` unless it has run for `key`. A key can be crowded out, and then runs again.
-#[inline]
+#[inline(always)]
 pub fn announce_once(key: u64, announce: impl FnOnce()) {
-    let slot = &TABLES.announced[key as usize % TABLES.announced.len()];
-    if slot.load(std::sync::atomic::Ordering::Acquire) != key {
+    if !is_announced(key) {
         announce();
-        slot.store(key, std::sync::atomic::Ordering::Release);
+        slot_of(key).store(key, Release);
     }
 }
 

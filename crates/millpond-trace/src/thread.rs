@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use millpond_record::wire::{Tally, Totals};
 
+use crate::stack::trail::Trail;
 use crate::tables::{TABLES, mix};
 use crate::{link, pace};
 
@@ -28,6 +29,7 @@ pub struct Thread {
     random: Cell<u64>,
     /// Stack addresses that are known to be readable.
     pub readable: Cell<(usize, usize)>,
+    pub trail: Trail,
     /// For each class, the bytes until the next sample.
     pub left: [Cell<i32>; pace::CLASSES],
     /// For each class, the logarithm of the interval that `left` was drawn from, or zero.

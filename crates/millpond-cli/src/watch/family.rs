@@ -97,6 +97,7 @@ impl Family {
         let Some(mut process) = self.processes.remove(&id) else { return };
         let now_ms = self.clock.now_ms();
         process.drain(&mut self.sites, now_ms);
+        process.trace.ledger.clear(&mut self.sites);
         self.ended += process.allocations();
         describe(&process, self.peak_anonymous, &mut self.run);
         if !process.survey.files.is_empty() {
@@ -173,8 +174,10 @@ impl Family {
     /// A job for the process that most needs one, and its serial number.
     pub fn begin_survey(&mut self) -> Option<(u64, Job)> {
         let now_ms = self.clock.now_ms();
-        let (&id, process) =
-            self.processes.iter().min_by_key(|(_, process)| (!process.has_moved(), process.surveyed_ms))?;
+        let (&id, process) = self
+            .processes
+            .iter()
+            .min_by_key(|(_, process)| (!process.has_moved(), process.surveyed_ms))?;
         let parent = self.parent_of(process);
         let forks = || self.processes.iter().filter_map(|(&id, other)| Some((id, other.fork?)));
         // Pages that a fork shares are its parent's, or the eldest sibling's once that has gone.
@@ -208,7 +211,7 @@ impl Family {
         process.drain(&mut self.sites, now_ms);
         (process.surveyed_ms, process.surveyed_at) = (Some(now_ms), process.position());
         let Some(mut survey) = survey else {
-            return process.trace.ledger.end_survey(&mut Survey::default());
+            return process.trace.ledger.end_survey(&mut Survey::default(), &mut self.sites);
         };
         if survey.lost_ring {
             let stat = process.stat.clone();
@@ -216,7 +219,7 @@ impl Family {
             self.add(id, stat, false);
             return;
         }
-        process.trace.ledger.end_survey(&mut survey);
+        process.trace.ledger.end_survey(&mut survey, &mut self.sites);
         survey.rest.unattributed =
             survey.unexplained.drain(..).map(|run| run.end - run.start).sum();
         process.survey = survey;

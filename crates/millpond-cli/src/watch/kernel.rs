@@ -27,8 +27,8 @@ pub struct Memory {
 
 pub fn memory(id: u32) -> Memory {
     let status = text(id, "status");
-    let [anonymous, files, shared, swap] =
-        ["RssAnon:", "RssFile:", "RssShmem:", "VmSwap:"].map(|label| number_after(&status, label) << 10);
+    let [anonymous, files, shared, swap] = ["RssAnon:", "RssFile:", "RssShmem:", "VmSwap:"]
+        .map(|label| number_after(&status, label) << 10);
     Memory { anonymous, files, shared, swap }
 }
 

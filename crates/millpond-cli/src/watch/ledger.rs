@@ -1,5 +1,7 @@
 //! One process's live samples and mappings, and how much of them is resident.
 
+use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, Hasher};
 use std::ops::Range;
 
 use millpond_record::wire::{Block, Family};
@@ -8,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::kernel;
 use super::pages::Runs;
-use super::sites::SiteId;
+use super::sites::{SiteId, Sites};
 use super::survey::{Job, Survey};
 
 /// glibc's arenas for threads have this size and alignment.
@@ -43,11 +45,11 @@ impl Sample {
     }
 
     fn holding(&self) -> Holding {
-        Holding { variance: self.variance(), ..Holding::new(self.weight, self.resident, self.is_filling) }
+        Holding::new(self.weight, self.resident, self.is_filling)
     }
 
     /// In square KiB.
-    pub fn variance(&self) -> u64 {
+    fn variance(&self) -> u64 {
         (self.weight >> 10) * (self.weight.saturating_sub(self.size) >> 10).min(1 << 12)
     }
 }
@@ -89,14 +91,15 @@ pub struct Holding {
     pub unfilled: u64,
     pub untouched: u64,
     pub unseen: u64,
-    pub variance: u64,
 }
 
 impl Holding {
     fn new(bytes: u64, resident: Option<u64>, is_filling: bool) -> Self {
         match resident {
-            Some(resident) if is_filling => Self { resident, unfilled: bytes - resident, ..Self::default() },
-Some(resident) => Self { resident, untouched: bytes - resident, ..Self::default() },
+            Some(resident) if is_filling => {
+                Self { resident, unfilled: bytes - resident, ..Self::default() }
+            }
+            Some(resident) => Self { resident, untouched: bytes - resident, ..Self::default() },
             None => Self { unseen: bytes, ..Self::default() },
         }
     }
@@ -106,7 +109,6 @@ Some(resident) => Self { resident, untouched: bytes - resident, ..Self::default(
         self.unfilled = each(self.unfilled, other.unfilled);
         self.untouched = each(self.untouched, other.untouched);
         self.unseen = each(self.unseen, other.unseen);
-        self.variance = each(self.variance, other.variance);
     }
 
     pub fn requested(&self) -> u64 {
@@ -114,10 +116,31 @@ Some(resident) => Self { resident, untouched: bytes - resident, ..Self::default(
     }
 }
 
+/// Keeps neighbouring addresses neighbours in the table. With millions of blocks, an exact run
+/// would otherwise wait for a cache miss on each.
+#[derive(Default)]
+struct Nearby(u64);
+
+impl Hasher for Nearby {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 = bytes.try_into().map_or(0, u64::from_ne_bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
+        let place = ((self.0 >> 12).wrapping_mul(SPREAD) >> 32) + (self.0 >> 5 & 127);
+        // The table tells entries apart by the top bits, and places them by the low ones.
+        self.0.wrapping_mul(SPREAD) >> 57 << 57 | place
+    }
+}
+
 #[derive(Default)]
 pub struct Ledger {
-    samples: FxHashMap<u64, Sample>,
-    pub holdings: FxHashMap<SiteId, Holding>,
+    samples: HashMap<u64, Sample, BuildHasherDefault<Nearby>>,
+    /// Of all samples.
+    pub blocks: Holding,
+    /// Of the samples that may have become resident since they were looked at, by site.
+    pub uncertain: FxHashMap<SiteId, Holding>,
     /// The weight of the samples whose bytes are in the exact tally too.
     pub tallied: u64,
     claims: RangeMap<u64, Claim>,
@@ -130,15 +153,24 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn allocate(&mut self, block: Block, site: SiteId, born_ms: u64) {
+    pub fn allocate(&mut self, block: Block, site: SiteId, born_ms: u64, sites: &mut Sites) {
         let Block { address, size, weight, family, .. } = block;
         let is_small = matches!(family, Family::Tallied | Family::Python);
         let resident = is_small.then_some(weight);
-        let sample = Sample { size, weight, site, family, born_ms, is_old: false, resident, is_filling: false };
+        let sample = Sample {
+            size,
+            weight,
+            site,
+            family,
+            born_ms,
+            is_old: false,
+            resident,
+            is_filling: false,
+        };
         if let Some(replaced) = self.samples.insert(address, sample) {
-            self.book(replaced, u64::wrapping_sub);
+            self.book(replaced, u64::wrapping_sub, sites);
         }
-        self.book(sample, u64::wrapping_add);
+        self.book(sample, u64::wrapping_add, sites);
         if let Some(mapping) = sample.own_mapping(address) {
             self.note_mapped(mapping);
         } else if family != Family::Python && self.last_arena != address / ARENA {
@@ -149,15 +181,33 @@ impl Ledger {
         }
     }
 
-    /// Returns the sample, unless it was a temporary.
-    pub fn free(&mut self, address: u64, now_ms: u64) -> Option<Sample> {
-        let sample = self.samples.remove(&address)?;
-        self.book(sample, u64::wrapping_sub);
-        (now_ms >= sample.born_ms + OLD_MS).then_some(sample)
+    #[inline]
+    pub fn free(&mut self, address: u64, now_ms: u64, sites: &mut Sites) {
+        let Some(sample) = self.samples.remove(&address) else { return };
+        self.book(sample, u64::wrapping_sub, sites);
+        if now_ms >= sample.born_ms + OLD_MS {
+            let turnover = &mut sites.figures(sample.site).turnover;
+            *turnover = turnover.saturating_add(sample.variance());
+        }
     }
 
-    fn book(&mut self, sample: Sample, change: impl Fn(u64, u64) -> u64) {
-        self.holdings.entry(sample.site).or_default().combine(sample.holding(), &change);
+    /// For a process that has ended.
+    pub fn clear(&mut self, sites: &mut Sites) {
+        for (_, sample) in std::mem::take(&mut self.samples) {
+            self.book(sample, u64::wrapping_sub, sites);
+        }
+    }
+
+    #[inline(always)]
+    fn book(&mut self, sample: Sample, change: impl Fn(u64, u64) -> u64, sites: &mut Sites) {
+        let (holding, figures) = (sample.holding(), sites.figures(sample.site));
+        figures.resident = change(figures.resident, holding.resident);
+        figures.requested = change(figures.requested, sample.weight);
+        figures.variance = change(figures.variance, sample.variance());
+        self.blocks.combine(holding, &change);
+        if holding.unseen + holding.unfilled > 0 {
+            self.uncertain.entry(sample.site).or_default().combine(holding, &change);
+        }
         if sample.family == Family::Tallied {
             self.tallied = change(self.tallied, sample.weight);
         }
@@ -212,22 +262,22 @@ impl Ledger {
 
     pub fn begin_survey(&mut self, job: &mut Job, now_ms: u64) {
         self.mapped_since = Some(RangeSet::new());
-        self.holdings.retain(|_, holding| holding.requested() > 0);
+        self.uncertain.retain(|_, holding| holding.requested() > 0);
         job.samples = self.samples_until(now_ms);
         job.claims = self.claims.clone();
         job.arenas = self.arenas.iter().map(|&index| arena(index)).collect();
     }
 
     /// Takes over what the survey saw of everything that is still there.
-    pub fn end_survey(&mut self, survey: &mut Survey) {
+    pub fn end_survey(&mut self, survey: &mut Survey, sites: &mut Sites) {
         let mapped = self.mapped_since.take().unwrap_or_default();
         survey.unexplained = survey.unexplained.iter().flat_map(|run| mapped.gaps(run)).collect();
         for (address, seen) in std::mem::take(&mut survey.samples) {
             let key = |sample: &Sample| (sample.born_ms, sample.site, sample.weight);
             let sample = self.samples.get_mut(&address).filter(|sample| key(sample) == key(&seen));
             if let Some(before) = sample.map(|sample| std::mem::replace(sample, seen)) {
-                self.book(before, u64::wrapping_sub);
-                self.book(seen, u64::wrapping_add);
+                self.book(before, u64::wrapping_sub, sites);
+                self.book(seen, u64::wrapping_add, sites);
             }
         }
         for (range, claim, resident) in std::mem::take(&mut survey.mappings) {
@@ -235,8 +285,12 @@ impl Ledger {
             if self.claims.get_key_value(&range.start) == Some((&range, &claim)) {
                 let len = (range.end - range.start) as f64;
                 let share = resident.map(|bytes| (bytes as f64 / len * f64::from(u32::MAX)) as u32);
-                let seen =
-                    share.map_or(Claim::File(site), |_| Claim::Program { site, born_ms, share, is_filling: share > before.or(Some(0)) });
+                let seen = share.map_or(Claim::File(site), |_| Claim::Program {
+                    site,
+                    born_ms,
+                    share,
+                    is_filling: share > before.or(Some(0)),
+                });
                 self.claims.insert(range, seen);
             }
         }

@@ -18,7 +18,7 @@ use std::path::Path;
 use std::sync::mpsc::{self, Sender};
 use std::time::Duration;
 
-use millpond_record::{Recording, Run};
+use millpond_record::{Mode, Recording, Run};
 use rustix::time::{ClockId, clock_gettime};
 
 pub use door::Door;
@@ -83,7 +83,8 @@ struct Watcher {
 
 impl Watcher {
     fn follow(mut self, subject: &mut Subject) {
-        let mut surveyor = Surveyor::start();
+        let exact = self.told.mode() == Mode::Exact;
+        let mut surveyor = Surveyor::start(exact);
         let (mut tick_ms, mut children_ms, mut highest) = (0, 0, 0);
         let mut pause = Duration::from_millis(1);
         let (ending, status) = loop {
@@ -96,7 +97,7 @@ impl Watcher {
             pause = Duration::from_millis(match fullness {
                 0.25.. => 0,
                 0.01.. => 1,
-                _ if self.told.mode() == millpond_record::Mode::Exact => 2,
+                _ if exact => 2,
                 _ => TICK_MS,
             });
             if now_ms < tick_ms + TICK_MS - 1 {

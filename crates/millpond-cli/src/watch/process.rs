@@ -96,13 +96,8 @@ impl Process {
             return split;
         };
 
-        let sum = |holdings: &mut dyn Iterator<Item = Holding>| {
-            let mut sum = Holding::default();
-            holdings.for_each(|holding| sum.combine(holding, u64::saturating_add));
-            sum
-        };
-        let blocks = sum(&mut ledger.holdings.values().copied());
-        let mappings = sum(&mut ledger.mappings().map(|(_, holding)| holding));
+        let (blocks, mut mappings) = (ledger.blocks, Holding::default());
+        ledger.mappings().for_each(|(_, holding)| mappings.combine(holding, u64::saturating_add));
         // A forked child frees blocks that its tally never saw allocated.
         let correction = match self.fork {
             None => ring.get().totals().live.saturating_sub_unsigned(ledger.tallied),
@@ -132,10 +127,12 @@ impl Process {
         split.copied = if parent_lives { own_copies } else { 0 };
         split.held = left.0;
 
-        let holdings = ledger.holdings.iter().map(|(&site, &holding)| (site, holding));
-        for (site, holding) in holdings.chain(ledger.mappings()) {
+        for (&site, holding) in &ledger.uncertain {
+            sites.add_present(site, Figures { resident: assumed(holding), ..Figures::default() });
+        }
+        for (site, holding) in ledger.mappings() {
             let (resident, requested) = (holding.resident + assumed(&holding), holding.requested());
-            sites.add_present(site, Figures { resident, requested, variance: holding.variance, ..Figures::default() });
+            sites.add_present(site, Figures { resident, requested, ..Figures::default() });
         }
         for (&site, &pinned) in &self.survey.pinned {
             sites.add_present(site, Figures { pinned, ..Figures::default() });

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use millpond_record::wire::{Block, Family};
 use millpond_record::{Figures, Kind, Row, Site};
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::scribe::Note;
 
@@ -15,6 +15,8 @@ const SITES_PER_DOUBLING: u32 = 3000;
 const LEAST_CHANGE: u64 = 4 << 10;
 /// The sites that have changed most. The others catch up later.
 const ROWS_PER_MOMENT: usize = 400;
+/// More than a tracer sends.
+const MAX_FRAMES: usize = 256;
 
 macro_rules! indices {
     ($($(#[$doc:meta])* $name:ident)*) => {$(
@@ -52,15 +54,25 @@ type Interned<T> = IndexSet<T, FxBuildHasher>;
 pub struct Sites {
     texts: Interned<Arc<str>>,
     frames: Interned<RawFrame>,
-    stacks: Interned<Box<[FrameId]>>,
+    runs: Interned<Box<[FrameId]>>,
+    /// A run of frames, and the stack that called it.
+    stacks: Interned<(u32, StackId)>,
     sites: Interned<(Kind, StackId, Text)>,
-    /// Since the start, for each site.
-    totals: Vec<(Figures, Staircase)>,
-    /// For this moment, for each site.
-    present: Vec<Figures>,
-    /// Each site's number in the recording and its last row, if it has one.
-    recorded: Vec<Option<Box<Row>>>,
+    accounts: Vec<Account>,
+    /// Sites whose figures may differ from their last row. A moment looks at no others.
+    changed: Vec<SiteId>,
+    /// What is added to the accounts for this moment only.
+    present: FxHashMap<SiteId, Figures>,
     recorded_count: u32,
+}
+
+#[derive(Default)]
+struct Account {
+    figures: Figures,
+    staircase: Staircase,
+    is_changed: bool,
+    /// Its number in the recording and its last row, if it has one.
+    recorded: Option<Box<Row>>,
 }
 
 /// Spots the buffer that is made a little larger each time.
@@ -90,14 +102,15 @@ impl Sites {
         let mut sites = Self {
             texts: Interned::default(),
             frames: Interned::default(),
+            runs: Interned::default(),
             stacks: Interned::default(),
             sites: Interned::default(),
-            totals: Vec::new(),
-            present: Vec::new(),
-            recorded: Vec::new(),
+            accounts: Vec::new(),
+            changed: Vec::new(),
+            present: FxHashMap::default(),
             recorded_count: 0,
         };
-        let unknown = sites.stack(Box::default());
+        let unknown = sites.stack(&[], StackId::default());
         sites.site(Kind::Blocks, unknown, "");
         sites
     }
@@ -111,17 +124,17 @@ impl Sites {
         FrameId(self.frames.insert_full(frame).0 as u32)
     }
 
-    pub fn stack(&mut self, frames: Box<[FrameId]>) -> StackId {
-        StackId(self.stacks.insert_full(frames).0 as u32)
+    pub fn stack(&mut self, frames: &[FrameId], outer: StackId) -> StackId {
+        let known = self.runs.get_index_of(frames);
+        let run = known.unwrap_or_else(|| self.runs.insert_full(frames.into()).0);
+        StackId(self.stacks.insert_full((run as u32, outer)).0 as u32)
     }
 
     pub fn site(&mut self, kind: Kind, stack: StackId, name: &str) -> SiteId {
         let name = self.text(name);
         let (index, is_new) = self.sites.insert_full((kind, stack, name));
         if is_new {
-            self.totals.push(Default::default());
-            self.present.push(Figures::default());
-            self.recorded.push(None);
+            self.accounts.push(Account::default());
         }
         SiteId(index as u32)
     }
@@ -131,52 +144,72 @@ impl Sites {
     }
 
     #[inline]
-    pub fn add_allocation(&mut self, site: SiteId, block: &Block) {
-        let (totals, staircase) = &mut self.totals[site.0 as usize];
-        let if_so = |condition| if condition && !block.resized { block.weight } else { 0 };
-        *totals += Figures {
-            allocated: block.weight,
-            calls: if block.weight > block.size { block.weight / block.size.max(1) } else { 1 },
-            outgrown: if_so(staircase.is_climbed_by(block.size)),
-            fresh: if_so(block.family == Family::OwnMapping),
-            ..Figures::default()
-        };
+    fn account(&mut self, site: SiteId) -> &mut Account {
+        let account = &mut self.accounts[site.0 as usize];
+        if !std::mem::replace(&mut account.is_changed, true) {
+            self.changed.push(site);
+        }
+        account
     }
 
-    pub fn add_total(&mut self, site: SiteId, figures: Figures) {
-        self.totals[site.0 as usize].0 += figures;
+    /// Changes last, unlike those of [`Self::add_present`].
+    #[inline]
+    pub fn figures(&mut self, site: SiteId) -> &mut Figures {
+        &mut self.account(site).figures
+    }
+
+    #[inline]
+    pub fn add_allocation(&mut self, site: SiteId, block: &Block) {
+        let Account { figures, staircase, .. } = self.account(site);
+        let if_so = |condition| if condition && !block.resized { block.weight } else { 0 };
+        let calls = if block.weight > block.size { block.weight / block.size.max(1) } else { 1 };
+        for (total, more) in [
+            (&mut figures.allocated, block.weight),
+            (&mut figures.calls, calls),
+            (&mut figures.outgrown, if_so(staircase.is_climbed_by(block.size))),
+            (&mut figures.fresh, if_so(block.family == Family::OwnMapping)),
+        ] {
+            *total = total.saturating_add(more);
+        }
     }
 
     /// Adds to the moment that is being made.
     pub fn add_present(&mut self, site: SiteId, figures: Figures) {
-        self.present[site.0 as usize] += figures;
+        self.account(site);
+        *self.present.entry(site).or_default() += figures;
     }
 
     /// Ends the moment. `announce` gets each site before its first row.
     pub fn take_rows(&mut self, mut announce: impl FnMut(Note)) -> Vec<Row> {
         let least = LEAST_BYTES << (self.recorded_count / SITES_PER_DOUBLING).min(32);
-        let mut changed = Vec::new();
-        for (index, present) in self.present.iter_mut().enumerate() {
-            let mut figures = std::mem::take(present);
-            figures += self.totals[index].0;
-            let (before, least) = match &self.recorded[index] {
+        let (mut changed, present) = (Vec::new(), std::mem::take(&mut self.present));
+        for site in self.changed.drain(..) {
+            let account = &mut self.accounts[site.0 as usize];
+            account.is_changed = false;
+            let mut figures = account.figures;
+            figures += present.get(&site).copied().unwrap_or_default();
+            let (before, least) = match &account.recorded {
                 Some(row) => (row.figures, LEAST_CHANGE),
                 None => (Figures::default(), least),
             };
             let change = change(before, figures);
             if change >= least {
-                changed.push((change, index, figures));
+                changed.push((change, site, figures));
             }
         }
         changed.sort_unstable_by_key(|&(change, ..)| std::cmp::Reverse(change));
-        changed.truncate(ROWS_PER_MOMENT);
-        let row = |(_, index, figures): (u64, usize, Figures)| {
-            let site = self.recorded[index].as_ref().map(|row| row.site).unwrap_or_else(|| {
-                announce(self.describe(index));
-                self.recorded_count += 1;
-                self.recorded_count - 1
-            });
-            **self.recorded[index].insert(Box::new(Row { site, figures }))
+        let postponed =
+            changed.drain(changed.len().min(ROWS_PER_MOMENT)..).map(|(_, site, _)| site);
+        postponed.chain(present.into_keys()).for_each(|site| _ = self.account(site));
+        let row = |(_, SiteId(index), figures): (u64, SiteId, Figures)| {
+            let index = index as usize;
+            let site =
+                self.accounts[index].recorded.as_ref().map(|row| row.site).unwrap_or_else(|| {
+                    announce(self.describe(index));
+                    self.recorded_count += 1;
+                    self.recorded_count - 1
+                });
+            **self.accounts[index].recorded.insert(Box::new(Row { site, figures }))
         };
         changed.into_iter().map(row).collect()
     }
@@ -191,7 +224,11 @@ impl Sites {
             RawFrame::Python { names, line } => RawFrame::Python { names: text(names), line },
         };
         let site = Site { kind: kind.into(), name: text(name).to_string(), stack: Vec::new() };
-        Note::Site(site, self.stacks[stack.0 as usize].iter().map(frame).collect())
+        let outer =
+            |&(_, outer): &(u32, StackId)| (outer.0 != 0).then(|| self.stacks[outer.0 as usize]);
+        let runs = std::iter::successors(Some(self.stacks[stack.0 as usize]), outer);
+        let frames = runs.flat_map(|(run, _)| &self.runs[run as usize]).take(MAX_FRAMES);
+        Note::Site(site, frames.map(frame).collect())
     }
 }
 

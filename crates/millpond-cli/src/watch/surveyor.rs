@@ -10,6 +10,8 @@ use super::survey::{self, Job, Survey};
 
 /// Time is earned at one part in this many, and may be saved up for when memory moves.
 const SHARE: u32 = 100;
+/// An exact run has far more blocks to look at, and is slow anyway.
+const EXACT_SHARE: u32 = 25;
 const MAX_SAVED: Duration = Duration::from_millis(150);
 /// Savings are spent at one part in this many.
 const BURST_SHARE: u32 = 20;
@@ -19,6 +21,7 @@ pub struct Surveyor {
     jobs: Sender<(u64, Job)>,
     results: Receiver<(u64, Option<Survey>, Duration)>,
     is_busy: bool,
+    share: u32,
     /// When all the time that has been spent will have been earned.
     paid_off: Instant,
     /// When the last survey began, and what it cost.
@@ -33,7 +36,7 @@ fn timed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
 }
 
 impl Surveyor {
-    pub fn start() -> Self {
+    pub fn start(exact: bool) -> Self {
         let ((jobs, inbox), (outbox, results)) = (mpsc::channel(), mpsc::channel());
         std::thread::spawn(move || {
             inbox.into_iter().try_for_each(|(serial, job)| {
@@ -42,7 +45,8 @@ impl Surveyor {
             })
         });
         let now = Instant::now();
-        Self { jobs, results, is_busy: false, paid_off: now, last: (now, Duration::ZERO) }
+        let share = if exact { EXACT_SHARE } else { SHARE };
+        Self { jobs, results, is_busy: false, share, paid_off: now, last: (now, Duration::ZERO) }
     }
 
     pub fn advance(&mut self, family: &mut Family) {
@@ -67,6 +71,6 @@ impl Surveyor {
     }
 
     fn spend(&mut self, cost: Duration) {
-        self.paid_off = self.paid_off.max(Instant::now()) + cost * SHARE;
+        self.paid_off = self.paid_off.max(Instant::now()) + cost * self.share;
     }
 }

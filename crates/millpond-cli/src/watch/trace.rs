@@ -1,7 +1,7 @@
 //! Follows one tracer's events.
 
-use millpond_record::{Figures, Kind};
 use millpond_record::wire::{Event, Owner, PYTHON_FRAME, StackKey};
+use millpond_record::{Figures, Kind};
 use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 
@@ -17,8 +17,9 @@ pub struct Trace {
     pub allocator: String,
     pub unknown_python: Option<String>,
     pub exit: Option<Exit>,
-    stacks: FxHashMap<StackKey, (StackId, SiteId)>,
+    stacks: FxHashMap<StackKey, (StackId, Option<SiteId>)>,
     lines: FxHashMap<u64, FrameId>,
+    calls: FxHashMap<u64, FrameId>,
     modules: RangeMap<u64, (Text, u64)>,
 }
 
@@ -35,7 +36,8 @@ impl Exit {
         let (stack, since) = self.latest;
         if ms > since {
             let site = sites.site(Kind::Exit, stack, "");
-            sites.add_total(site, Figures { exit_ms: (ms - since).min(MAX_SIZE), ..Figures::default() });
+            *sites.figures(site) +=
+                Figures { exit_ms: (ms - since).min(MAX_SIZE), ..Figures::default() };
         }
     }
 }
@@ -45,8 +47,14 @@ impl Trace {
         Self { ledger, ..Self::default() }
     }
 
-    fn stack(&self, key: StackKey) -> (StackId, SiteId) {
-        self.stacks.get(&key).copied().unwrap_or_default()
+    fn stack(&self, key: StackKey) -> StackId {
+        self.stacks.get(&key).map(|&(stack, _)| stack).unwrap_or_default()
+    }
+
+    #[inline]
+    fn site(&mut self, key: StackKey, sites: &mut Sites) -> SiteId {
+        let Some((stack, site)) = self.stacks.get_mut(&key) else { return SiteId::default() };
+        *site.get_or_insert_with(|| sites.site(Kind::Blocks, *stack, ""))
     }
 
     #[inline]
@@ -56,27 +64,24 @@ impl Trace {
             Event::Allocated(block)
                 if block.size.max(block.weight) < MAX_SIZE && block.address >= 16 =>
             {
-                let (_, site) = self.stack(block.stack);
+                let site = self.site(block.stack, sites);
                 sites.add_allocation(site, &block);
-                self.ledger.allocate(block, site, now_ms);
+                self.ledger.allocate(block, site, now_ms, sites);
             }
             Event::Allocated(_) => {}
-            Event::Freeing { address } => {
-                if let Some(old) = self.ledger.free(address, now_ms) {
-                    sites.add_total(old.site, Figures { turnover: old.variance(), ..Figures::default() });
-                }
-            }
+            Event::Freeing { address } => self.ledger.free(address, now_ms, sites),
             Event::Mapped { start, len, owner } => {
                 let Some(range) = whole_pages(start, len).filter(|_| len < MAX_SIZE) else {
                     return;
                 };
                 let claim = match owner {
                     Owner::Program(stack) if !self.ledger.homes.contains(&start) => {
-                        let site = sites.site(Kind::Mapping, self.stack(stack).0, "");
-                        sites.add_total(site, Figures { allocated: len, calls: 1, ..Figures::default() });
+                        let site = sites.site(Kind::Mapping, self.stack(stack), "");
+                        *sites.figures(site) +=
+                            Figures { allocated: len, calls: 1, ..Figures::default() };
                         Claim::Program { site, born_ms: now_ms, share: None, is_filling: false }
                     }
-                    Owner::File(stack) => Claim::File(self.stack(stack).1),
+                    Owner::File(stack) => Claim::File(self.site(stack, sites)),
                     Owner::Program(_) | Owner::Allocator => Claim::Allocator,
                     Owner::Tracer => Claim::Tracer,
                     Owner::Home => {
@@ -92,19 +97,24 @@ impl Trace {
             Event::Exiting { stack, ms } => {
                 self.exit.inspect(|exit| exit.charge_until(ms, sites));
                 let began_ms = self.exit.map_or(ms, |exit| exit.began_ms);
-                self.exit = Some(Exit { began_ms, latest: (self.stack(stack).0, ms) });
+                self.exit = Some(Exit { began_ms, latest: (self.stack(stack), ms) });
             }
-            Event::Stack { key, frames } => {
-                let frames = frames.iter().filter_map(|&frame| self.frame(frame, sites)).collect();
-                let stack = sites.stack(frames);
-                self.stacks.insert(key, (stack, sites.site(Kind::Blocks, stack, "")));
+            Event::Stack { key, outer, frames } if !self.stacks.contains_key(&key) => {
+                let frames =
+                    Vec::from_iter(frames.iter().filter_map(|&frame| self.frame(frame, sites)));
+                self.stacks.insert(key, (sites.stack(&frames, self.stack(outer)), None));
             }
+            Event::Stack { .. } => {}
             Event::Line { key, line, names } => {
                 let names = sites.text(&text(names));
                 self.lines.insert(key, sites.frame(RawFrame::Python { names, line: line as u32 }));
             }
             Event::Module { start, end, bias, path } if start < end => {
-                self.modules.insert(start..end, (sites.text(&text(path)), bias));
+                let module = (sites.text(&text(path)), bias);
+                if self.modules.overlapping(start..end).any(|(_, old)| *old != module) {
+                    self.calls.clear();
+                }
+                self.modules.insert(start..end, module);
             }
             Event::Module { .. } => {}
             Event::Allocator { path } => self.allocator = allocator_name(&text(path)),
@@ -114,12 +124,15 @@ impl Trace {
         }
     }
 
-    fn frame(&self, frame: u64, sites: &mut Sites) -> Option<FrameId> {
+    fn frame(&mut self, frame: u64, sites: &mut Sites) -> Option<FrameId> {
         if frame & PYTHON_FRAME != 0 {
             return self.lines.get(&frame).copied();
         }
-        let &(module, bias) = self.modules.get(&frame)?;
-        Some(sites.frame(RawFrame::Native { module, offset: frame.wrapping_sub(bias) }))
+        self.calls.get(&frame).copied().or_else(|| {
+            let &(module, bias) = self.modules.get(&frame)?;
+            let new = sites.frame(RawFrame::Native { module, offset: frame.wrapping_sub(bias) });
+            Some(*self.calls.entry(frame).or_insert(new))
+        })
     }
 }
 

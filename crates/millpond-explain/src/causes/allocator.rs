@@ -34,12 +34,14 @@ pub fn find(history: &History) -> Option<Finding> {
         size(split.live)
     );
     let pinned = |figures: &Figures| figures.pinned;
-    let blocks = || history.groups.iter().filter(|group| group.kind == Kind::Blocks && !group.is_import);
+    let blocks =
+        || history.groups.iter().filter(|group| group.kind == Kind::Blocks && !group.is_import);
     let pinning = blocks().max_by_key(|group| group.most(pinned));
     let (place, in_arenas) = match pinning.filter(|group| group.most(pinned) >= bytes / 16) {
         Some(group) => {
             let pins = group.sites.iter().filter(|(_, site)| site.most(pinned) > 0);
-            let survivors = pins.map(|(_, site)| site.at(moment).requested).fold(0, u64::saturating_add);
+            let survivors =
+                pins.map(|(_, site)| site.at(moment).requested).fold(0, u64::saturating_add);
             evidence += &format!(
                 " Survivors from this line, {} in all, pin {} of it.",
                 size(survivors),

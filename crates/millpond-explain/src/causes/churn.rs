@@ -37,11 +37,10 @@ pub fn find(history: &History) -> Option<Finding> {
                       concatenating. `millpond run` would spare the faults, but not the copies.";
         (group, evidence, advice, weight_of_outgrown(history, group))
     } else if repeated >= 0.75 && lost >= 0.25 && share >= 0.15 {
-        let is_large =
-            |group: &&Group| {
- let at_end = group.at(end);
- at_end.allocated >= peak && at_end.allocated / at_end.calls.max(1) >= LARGE_BLOCK
-};
+        let is_large = |group: &&Group| {
+            let at_end = group.at(end);
+            at_end.allocated >= peak && at_end.allocated / at_end.calls.max(1) >= LARGE_BLOCK
+        };
         let volume = |group: &&Group| (group.at(end).fresh / peak, group.at(end).allocated);
         let group = history.owners().filter(is_large).max_by_key(volume)?;
         let evidence = format!(

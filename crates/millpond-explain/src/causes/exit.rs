@@ -11,7 +11,8 @@ const SLOW_MS: u64 = 1000;
 const SPREAD_OUT_MS: u64 = 4000;
 
 pub fn find(history: &History) -> Option<Finding> {
-    let ms = Some(history.run.exit_ms.saturating_add(history.release_ms)).filter(|&ms| ms >= SLOW_MS)?;
+    let ms =
+        Some(history.run.exit_ms.saturating_add(history.release_ms)).filter(|&ms| ms >= SLOW_MS)?;
     let end = history.moments.len() - 1;
     let exits = history.groups.iter().filter(|group| group.kind == Kind::Exit);
     let slowest = exits.max_by_key(|group| group.last().exit_ms);

@@ -1,6 +1,6 @@
 //! `growth` and `plateau`.
 
-use millpond_record::{Kind, Mode, Split};
+use millpond_record::{Figures, Kind, Mode, Split};
 
 use super::{MIB, NO_ALLOCATOR_HELPS};
 use crate::finding::{Cause, Finding, Place};
@@ -10,24 +10,26 @@ use crate::words::{millis, size, time};
 
 /// Growth is ranked by what it will have taken after this long.
 pub const HORIZON_S: f64 = 600.0;
+const LONGEST_IMPORT_MS: u64 = 60_000;
 
 pub fn find(history: &History) -> Vec<Finding> {
     if history.run.mode() == Mode::Outside {
         return Vec::from_iter(of_whole_process(history));
     }
-    let large = |group: &&Group| !group.is_import && group.most(|at| at.resident) >= MIN_RISE;
+    let is_start_up = |group: &Group| group.is_import && history.duration_ms() < LONGEST_IMPORT_MS;
+    let large = |group: &&Group| !is_start_up(group) && group.most(|at| at.resident) >= MIN_RISE;
     history.owners().filter(large).filter_map(|group| of_group(history, group)).collect()
 }
 
 fn of_group(history: &History, group: &Group) -> Option<Finding> {
     let place = || history.place(group, |most| most.resident);
-    let requested = trend_of(history, group);
+    let requested = trend_of(history, group, |at| at.requested);
     // A line's temporaries can hide the little that it keeps, which has a stack of its own.
     let by_site = || {
         let sites = group.sites.iter().filter(|(_, own)| own.most(|at| at.resident) >= MIN_RISE);
         let mut growing = sites.filter_map(|(site, own)| {
             let place = || history.place_of(*site);
-            kept(history, group, own, trend_of(history, own), place)
+            kept(history, group, own, trend_of(history, own, |at| at.requested), place)
         });
         // Otherwise the line's memory has only passed from one of its stacks to another.
         let is_stable = |finding: &Finding| !has_fallen_by(history, group, finding.bytes / 2);
@@ -36,11 +38,14 @@ fn of_group(history: &History, group: &Group) -> Option<Finding> {
     let level = || {
         // One large block that is slowly filled is level from the start: it has an end.
         let Trend::Levelled { at_ms, level } = requested else { return None };
-        let bytes = group.most(|at| at.resident).min(level);
+        let bytes = Some(group.most(|at| at.resident).min(level)).filter(|_| !group.is_import)?;
         let mut finding = Finding { place: place(), ..levelled(history, at_ms, bytes)? };
-        if let Trend::Growing { .. } = trend::of(&history.curve_of(group, |at| at.resident)) {
+        if let Trend::Growing { .. } = trend_of(history, group, |at| at.resident) {
             finding.evidence = format!(
-                "It had reserved {} by {}, and is still filling that.", size(level), millis(at_ms));
+                "It had reserved {} by {}, and is still filling that.",
+                size(level),
+                millis(at_ms)
+            );
         }
         Some(finding)
     };
@@ -49,12 +54,15 @@ fn of_group(history: &History, group: &Group) -> Option<Finding> {
 }
 
 /// A full cache that replaces its entries gets other samples, and its estimate wanders.
-fn trend_of(history: &History, series: &Series) -> Trend {
-    let at = |ms| series.at(history.moments.partition_point(|moment| moment.ms < ms));
-    trend::of_estimate(&history.curve_of(series, |at| at.requested), |from, to| {
-        let replaced = at(to).turnover.saturating_sub(at(from).turnover).min(at(to).variance);
-        (2.0 * replaced as f64).sqrt() * 1024.0
-    })
+fn trend_of(history: &History, series: &Series, figure: fn(&Figures) -> u64) -> Trend {
+    let error = |from, to, rise| {
+        let (from, to) = (series.at(history.index_at(from)), series.at(history.index_at(to)));
+        let replaced = to.turnover.saturating_sub(from.turnover).min(to.variance);
+        let added = to.variance as f64 * rise as f64 / to.requested.max(1) as f64;
+        (2.0 * replaced as f64 + added).sqrt() * 1024.0
+    };
+    let work = |ms| history.moments[history.index_at(ms)].counts.allocations;
+    trend::of_estimate(&history.curve_of(series, figure), error, work)
 }
 
 /// Whether some site of the group has lastingly given up this much.
@@ -72,7 +80,7 @@ fn kept(
     requested: Trend,
     place: impl Fn() -> Place,
 ) -> Option<Finding> {
-    let resident = || trend::of(&history.curve_of(series, |at| at.resident));
+    let resident = || trend_of(history, series, |at| at.resident);
     let resident = match requested {
         Trend::Growing { .. } => resident(),
         _ => Some(resident()).filter(|resident| doubles(history, series, resident))?,
@@ -85,10 +93,9 @@ fn kept(
 /// A vector asks for more in a few large steps, and fills each steadily.
 fn doubles(history: &History, series: &Series, resident: &Trend) -> bool {
     let &Trend::Growing { since_ms, until_ms, .. } = resident else { return false };
-    let at = |ms| series.at(history.moments.partition_point(|moment| moment.ms < ms));
+    let at = |ms| series.at(history.index_at(ms));
     let (early, late) = (at(since_ms + (until_ms - since_ms) / 3), at(until_ms));
-    late.requested / 3 >= early.requested / 2
-        && late.calls - early.calls.min(late.calls) < 16
+    late.requested / 3 >= early.requested / 2 && late.calls - early.calls.min(late.calls) < 16
 }
 
 fn of_whole_process(history: &History) -> Option<Finding> {
@@ -123,10 +130,10 @@ fn growing(history: &History, trend: Trend, advice: String) -> Option<Finding> {
 
 fn cure(group: &Group, place: &Place) -> &'static str {
     let in_torch = place.inside.iter().any(|frame| frame.module.contains("libtorch"));
-    let in_onednn = place.inside.iter().any(|frame| frame.function.contains("dnnl"));
+    let in_onednn = place.inside.first().is_some_and(|frame| frame.function.contains("dnnl"));
     if in_onednn {
-        "oneDNN keeps a kernel for each input shape, up to ONEDNN_PRIMITIVE_CACHE_CAPACITY (1024). \
-         Lower that, or pad inputs to a few shapes."
+        "oneDNN keeps a kernel for each input shape, up to 1,024. Pad inputs to a few shapes, or lower \
+         ONEDNN_PRIMITIVE_CACHE_CAPACITY and LRU_CACHE_CAPACITY."
     } else if group.kind == Kind::Mapping {
         "Unmap what this line maps, or reuse one mapping."
     } else if in_torch {

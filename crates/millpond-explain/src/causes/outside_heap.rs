@@ -84,7 +84,8 @@ fn unattributed(history: &History) -> Option<Finding> {
 }
 
 fn matters_or_grows(history: &History, bytes: u64, curve: &[(u64, u64)]) -> bool {
-    matters(history, bytes, 16 * MIB) || bytes >= 16 * MIB && matches!(trend::of(curve), Trend::Growing { .. })
+    matters(history, bytes, 16 * MIB)
+        || bytes >= 16 * MIB && matches!(trend::of(curve), Trend::Growing { .. })
 }
 
 fn course(curve: &[(u64, u64)]) -> String {

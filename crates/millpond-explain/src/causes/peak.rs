@@ -41,7 +41,10 @@ pub fn find(history: &History, kept: &[Finding]) -> Option<Finding> {
         after
     } else if is_large(usual) && is_brief {
         usual
-    } else if (killed || history.duration_ms() < BRIEF_MS && once(before)) && is_large(before) && kept.is_empty() {
+    } else if (killed || history.duration_ms() < BRIEF_MS && once(before))
+        && is_large(before)
+        && kept.is_empty()
+    {
         before
     } else {
         return None;

@@ -63,9 +63,11 @@ pub enum Event<'a> {
         stack: StackKey,
         ms: u64,
     },
-    /// Innermost first. A native frame is an address inside the calling instruction.
+    /// `frames`, innermost first, were called from `outer`, which is zero or has been sent. A native
+    /// frame is an address inside the calling instruction.
     Stack {
         key: StackKey,
+        outer: StackKey,
         frames: &'a [u64],
     },
     /// `names` is the function's name, a zero, and the file's.
@@ -99,9 +101,11 @@ impl<'a> Event<'a> {
     #[inline]
     pub(super) fn encode<R>(&self, write: impl FnOnce(Parts) -> R) -> R {
         match *self {
-            Self::Allocated(Block { address, size, weight, family, resized, stack }) => {
-                write((32 + 4 * u8::from(resized) + family as u8, &[address, size, weight, stack], b""))
-            }
+            Self::Allocated(Block { address, size, weight, family, resized, stack }) => write((
+                32 + 4 * u8::from(resized) + family as u8,
+                &[address, size, weight, stack],
+                b"",
+            )),
             Self::Freeing { address } => write((1, &[address], b"")),
             Self::Mapped { start, len, owner } => match owner {
                 Owner::Program(stack) => write((2, &[start, len, stack], b"")),
@@ -112,7 +116,9 @@ impl<'a> Event<'a> {
             },
             Self::Unmapping { start, len } => write((7, &[start, len], b"")),
             Self::Exiting { stack, ms } => write((8, &[stack, ms], b"")),
-            Self::Stack { key, frames } => write((9, frames, &key.to_ne_bytes())),
+            Self::Stack { key, outer, frames } => {
+                write((9, frames, [key, outer].map(u64::to_ne_bytes).as_flattened()))
+            }
             Self::Line { key, line, names } => write((10, &[key, line], names)),
             Self::Module { start, end, bias, path } => write((11, &[start, end, bias], path)),
             Self::Allocator { path } => write((12, &[], path)),
@@ -135,7 +141,14 @@ impl<'a> Event<'a> {
             (6, &[start, len]) => Self::Mapped { start, len, owner: Owner::Tracer },
             (7, &[start, len]) => Self::Unmapping { start, len },
             (8, &[stack, ms]) => Self::Exiting { stack, ms },
-            (9, frames) => Self::Stack { key: u64::from_ne_bytes(text.try_into().ok()?), frames },
+            (9, frames) => {
+                let &[key, outer] = text.as_chunks().0 else { return None };
+                Self::Stack {
+                    key: u64::from_ne_bytes(key),
+                    outer: u64::from_ne_bytes(outer),
+                    frames,
+                }
+            }
             (10, &[key, line]) => Self::Line { key, line, names: text },
             (11, &[start, end, bias]) => Self::Module { start, end, bias, path: text },
             (12, []) => Self::Allocator { path: text },

@@ -131,11 +131,16 @@ impl<'a> Ring<'a> {
             };
             let (count, len) = ((header >> 16) as u16, usize::from((header >> 32) as u16));
             take();
-            numbers.clear();
-            numbers.extend((0..count).map(|_| take()));
+            let count = usize::from(count);
+            if numbers.len() < count {
+                numbers.resize(count, 0);
+            }
+            numbers[..count].fill_with(&mut take);
             text.clear();
-            text.extend((0..len.div_ceil(8)).flat_map(|_| take().to_ne_bytes()));
-            if let Some(event) = Event::decode((header as u8, &numbers, &text[..len])) {
+            for _ in 0..len.div_ceil(8) {
+                text.extend(take().to_ne_bytes());
+            }
+            if let Some(event) = Event::decode((header as u8, &numbers[..count], &text[..len])) {
                 handle(event);
             }
             // Every sender reads the tail, so it is written seldom.

@@ -24,8 +24,7 @@ fn mapped(start: Address, len: usize, program: fn(StackKey) -> Owner) -> Address
             if link::is_connected() {
                 let allocator =
                     thread::current().taking_arena.get() || stack::is_called_by_allocator();
-                let owner =
-                    if allocator { Owner::Allocator } else { program(stack::here()) };
+                let owner = if allocator { Owner::Allocator } else { program(stack::here()) };
                 link::send(&Event::Mapped { start: start.addr() as u64, len: len as u64, owner });
             }
         });

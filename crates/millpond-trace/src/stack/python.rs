@@ -42,6 +42,8 @@ struct Interpreter {
 }
 
 static INTERPRETER: OnceLock<Interpreter> = OnceLock::new();
+/// The code of the function by which importlib runs a module, once it has been seen.
+static IMPORTER: AtomicUsize = AtomicUsize::new(0);
 static READERS: AtomicUsize = AtomicUsize::new(0);
 
 pub fn find() {
@@ -58,7 +60,8 @@ pub fn find() {
     }
     let complete = THIS_THREAD.known().is_some() && LINE.known().is_some();
     let layout = layouts::of(&version).filter(|_| complete && CODE_TYPE.known().is_some());
-    let [evaluate, finalize] = [&EVALUATE, &FINALIZE].map(|symbol| symbol.known().map_or(0..0, extent));
+    let [evaluate, finalize] =
+        [&EVALUATE, &FINALIZE].map(|symbol| symbol.known().map_or(0..0, extent));
     let _ = INTERPRETER.set(Interpreter { version, layout, evaluate, finalize });
 }
 
@@ -86,11 +89,6 @@ pub fn has_small_objects() -> bool {
     INTERPRETER.get().is_some_and(is_cpython_3)
         && EVALUATE.known().is_some()
         && ONLY_WITHOUT_GIL.known().is_none()
-}
-
-#[inline]
-pub fn is_interpreter_loop(address: usize) -> bool {
-    INTERPRETER.get().is_some_and(|python| python.evaluate.contains(&address))
 }
 
 pub fn is_finalizer(address: usize) -> bool {
@@ -170,8 +168,13 @@ impl Reader {
         })
     }
 
+    pub fn interpreter_loop(&self) -> Range<usize> {
+        INTERPRETER.get().map_or(0..0, |python| python.evaluate.clone())
+    }
+
+    #[inline(always)]
     pub fn lines(&self) -> impl Iterator<Item = Line<'_>> {
-        let layout = self.layout;
+        let (layout, code_type) = (self.layout, CODE_TYPE.get());
         // SAFETY: a live frame points to the live one before it, or to nothing.
         let previous = move |&frame: &Object| unsafe {
             Some(field::<Object>(frame, layout.frame_previous)).filter(|frame| !frame.is_null())
@@ -184,7 +187,7 @@ impl Reader {
             }
             // From 3.14, references have tags in their low bits.
             let code = field::<Object>(frame, layout.frame_code).map_addr(|address| address & !3);
-            if code.is_null() || field::<Object>(code, TYPE) != CODE_TYPE.get() {
+            if code.is_null() || field::<Object>(code, TYPE) != code_type {
                 return None;
             }
             let offset = match layout.frame_position {
@@ -221,13 +224,19 @@ impl Line<'_> {
         }
     }
 
+    #[inline(always)]
+    pub fn runs_an_import(&self) -> bool {
+        self.code.addr() == IMPORTER.load(Relaxed)
+    }
+
     /// More than the code's address, which other code takes over once this is freed.
     #[inline]
     pub fn key(&self) -> u64 {
         let ([name, file], first_line) = self.names_and_first_line();
         let place = (first_line as u64) << 32 | u64::from(self.offset as u32);
-        let code = mix(self.code.addr() as u64, (name.addr() as u64).rotate_left(32));
-        mix(code ^ file.addr() as u64, place) | PYTHON_FRAME
+        let names = (name.addr() as u64).rotate_left(21) ^ (file.addr() as u64).rotate_left(42);
+        mix(self.code.addr() as u64 ^ names, place.wrapping_mul(0xa076_1d64_78bd_642f))
+            | PYTHON_FRAME
     }
 
     #[inline(never)]
@@ -241,6 +250,9 @@ impl Line<'_> {
         let mut names = ArrayVec::<u8, 1024>::new();
         for character in characters {
             let _ = names.try_extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
+        }
+        if names.starts_with(b"_call_with_frames_removed\0<frozen importlib") {
+            IMPORTER.store(self.code.addr(), Relaxed);
         }
         let line = if line > 0 { line } else { first_line } as u64;
         link::send(&Event::Line { key: self.key(), line, names: &names });

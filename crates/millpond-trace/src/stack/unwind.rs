@@ -1,6 +1,7 @@
 //! Walks the native stack without frame pointers, and never reads an address that could fault.
 
 use std::arch::asm;
+use std::ops::Range;
 
 use super::rules;
 use crate::thread::{self, Thread};
@@ -12,9 +13,37 @@ const MAX_FRAME: usize = 8 << 20;
 /// Above this, AArch64 keeps a signature in return addresses.
 const ADDRESS_MASK: usize = (1 << 48) - 1;
 
-/// Gives `visit` an address in each calling instruction outside this library, while it says to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Step {
+    /// Inside the calling instruction.
+    pub address: usize,
+    /// Where on the stack the return address lies.
+    pub slot: usize,
+}
+
+/// A part of the stack that this thread is running on.
+pub struct Readable(Range<usize>);
+
 #[inline(always)]
-pub fn walk(mut visit: impl FnMut(usize) -> bool) {
+pub fn readable() -> Readable {
+    let local = 0u8;
+    let stack = std::hint::black_box(&raw const local).addr();
+    Readable(stack..readable_from(thread::current(), stack))
+}
+
+impl Step {
+    #[inline(always)]
+    pub fn is_still_there(self, readable: &Readable) -> bool {
+        let slot = std::ptr::with_exposed_provenance::<usize>(self.slot);
+        // SAFETY: the word is readable, and `walk` has checked its alignment.
+        readable.0.contains(&self.slot)
+            && unsafe { slot.read_volatile() } & ADDRESS_MASK == self.address + 1
+    }
+}
+
+/// Gives `visit` each call outside this library, while it says to.
+#[inline(always)]
+pub fn walk(mut visit: impl FnMut(Step) -> bool) {
     let (mut address, mut stack, mut frame): (usize, usize, usize);
     // SAFETY: it only copies registers. The outputs are named, so none is the frame pointer.
     unsafe {
@@ -50,7 +79,8 @@ pub fn walk(mut visit: impl FnMut(usize) -> bool) {
         }
         frame = read(rule.frame_pointer).unwrap_or(frame);
         (address, stack) = (returns_to - 1, callers);
-        if !ours.contains(&address) && !visit(address) {
+        let slot = callers.wrapping_add_signed(rule.return_address.into());
+        if !ours.contains(&address) && !visit(Step { address, slot }) {
             return;
         }
     }
