@@ -65,6 +65,7 @@ silent_cases! { "process.c":
     calls_for_lone_threads_still_work
     the_keeper_takes_no_signal_and_no_descriptor
     nothing_is_released_at_exit
+    little_stack_is_needed
 }
 
 #[test]

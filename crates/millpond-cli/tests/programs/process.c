@@ -199,3 +199,22 @@ CASE(nothing_is_released_at_exit) {
     }
     atexit(free_at_exit);
 }
+
+static void *churn_and_say_from_where(void *top) {
+    *(char **)top = (char *)__builtin_frame_address(0);
+    churn(300);
+    for (int index = 0; index < 2000; index++) filled(30 * KIB, 1);
+    return NULL;
+}
+
+CASE(little_stack_is_needed) {
+    static char stack[256 * KIB];
+    char *top, *deepest = memset(stack, 'x', sizeof stack);
+    pthread_t thread;
+    pthread_attr_t painted;
+    pthread_attr_init(&painted);
+    pthread_attr_setstack(&painted, stack, sizeof stack);
+    CHECK(!pthread_create(&thread, &painted, churn_and_say_from_where, &top) && !pthread_join(thread, NULL));
+    while (*deepest == 'x') deepest++;
+    CHECK(top - deepest < 10 * KIB);
+}

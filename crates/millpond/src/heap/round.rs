@@ -117,6 +117,8 @@ impl Rounds {
         }
     }
 
+    /// Not inlined, so that the rest of a round needs none of its stack.
+    #[inline(never)]
     fn keep_clear_of_limits(&mut self, now: Duration) {
         if now < self.limits_due && !is_due() {
             return;

@@ -12,7 +12,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::thread::gettid;
 
 /// Small, because `malloc` may be called on a coroutine's stack.
-const BUFFER: usize = 2048;
+const BUFFER: usize = 1024;
 
 pub type Path = ArrayString<512>;
 
@@ -51,6 +51,7 @@ pub fn open(path: &str) -> Option<OwnedFd> {
 
 /// Shows each line to `visit` until it breaks. A line longer than the buffer comes in parts.
 /// `None` if the file cannot be read.
+#[inline(never)]
 pub fn lines<T>(
     path: &str,
     mut visit: impl FnMut(&[u8]) -> ControlFlow<T>,

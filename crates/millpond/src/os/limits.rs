@@ -1,5 +1,7 @@
 //! How much memory the process may use, and how much of that is left.
 
+use std::fmt::Write;
+
 use rustix::process::{Resource, getrlimit};
 
 use super::files::{self, Path};
@@ -97,25 +99,29 @@ impl Cgroup {
     fn find(root: &str, controller: &'static Controller) -> Option<Self> {
         let v1 = controller.usage == V1.usage;
         let names_memory = |list: &str| list.split(',').any(|name| name == "memory");
-        let group = files::find(&files::path(format_args!("{root}/proc/self/cgroup"))?, |line| {
-            let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
+        // Filled in place: each copy of a path would take more of the program's stack.
+        let (mut group, mut directory) = (Path::new(), Path::new());
+        files::find(&files::path(format_args!("{root}/proc/self/cgroup"))?, |line| {
+            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
             let ours = if v1 { names_memory(controllers) } else { controllers.is_empty() };
-            Path::from(group).ok().filter(|_| ours)
+            ours.then(|| group.try_push_str(path).ok())?
         })?;
-        files::find(&files::path(format_args!("{root}/proc/self/mountinfo"))?, |line| {
-            let (mount, file_system) = line.split_once(" - ")?;
-            let mut file_system = file_system.split(' ');
-            let (kind, options) = (file_system.next()?, file_system.nth(1)?);
-            let ours =
-                if v1 { kind == "cgroup" && names_memory(options) } else { kind == "cgroup2" };
-            let mut mount = mount.split(' ');
-            let (mounted_group, point) = (mount.nth(3).filter(|_| ours)?, mount.next()?);
-            // A container sees its own group at the mount point, under whatever name.
-            let below = group.strip_prefix(mounted_group.trim_end_matches('/')).unwrap_or("");
-            let directory =
-                files::path(format_args!("{root}{point}{}", below.trim_end_matches('/')))?;
-            Some(Self { controller, directory, mount_len: root.len() + point.len() })
-        })
+        let mount_len =
+            files::find(&files::path(format_args!("{root}/proc/self/mountinfo"))?, |line| {
+                let (mount, file_system) = line.split_once(" - ")?;
+                let mut file_system = file_system.split(' ');
+                let (kind, options) = (file_system.next()?, file_system.nth(1)?);
+                let ours =
+                    if v1 { kind == "cgroup" && names_memory(options) } else { kind == "cgroup2" };
+                let mut mount = mount.split(' ');
+                let (mounted_group, point) = (mount.nth(3).filter(|_| ours)?, mount.next()?);
+                // A container sees its own group at the mount point, under whatever name.
+                let below = group.strip_prefix(mounted_group.trim_end_matches('/')).unwrap_or("");
+                directory.clear();
+                write!(directory, "{root}{point}{}", below.trim_end_matches('/')).ok()?;
+                Some(root.len() + point.len())
+            })?;
+        Some(Self { controller, directory, mount_len })
     }
 
     /// The group and its ancestors that have a limit, each with that limit.

@@ -196,15 +196,17 @@ impl Os for Linux {
 
     fn written(&self, frame: Span) -> usize {
         const MAPPED_EXCLUSIVELY: u64 = 1 << 56;
-        let page = self.page_size();
-        let mut entries = [[0; 8]; MOST_PAGES_IN_A_FRAME];
-        let buffer = entries[..FRAME / page].as_flattened_mut();
-        if let Some(file) = files::open("/proc/self/pagemap") {
-            // After a failure the entries stay zero.
-            let _ = rustix::io::pread(file, buffer, (frame.start.0 / page * 8) as u64);
-        }
-        let owned = |&entry: &[u8; 8]| u64::from_ne_bytes(entry) & MAPPED_EXCLUSIVELY != 0;
-        entries.into_iter().filter(owned).count() * page
+        let Some(file) = files::open("/proc/self/pagemap") else { return 0 };
+        // In parts, since this may run on a small stack.
+        let (page, mut entries) = (self.page_size(), [[0; 8]; 128]);
+        let entries = &mut entries[..128.min(FRAME / page)];
+        let firsts = (frame.start.0 / page..frame.end.0 / page).step_by(entries.len());
+        let owned = |entry: &&[u8; 8]| u64::from_ne_bytes(**entry) & MAPPED_EXCLUSIVELY != 0;
+        let counts = firsts.map(|first| {
+            let read = rustix::io::pread(&file, entries.as_flattened_mut(), first as u64 * 8);
+            entries[..read.unwrap_or(0) / 8].iter().filter(owned).count()
+        });
+        counts.sum::<usize>() * page
     }
 
     fn moves_are_safe(&self, max_age: Duration) -> bool {
