@@ -83,8 +83,9 @@ def compare(program: str, rounds: int, only: list[str] | None) -> Iterator[Check
     print("|---|---|---|---|---|---|")
     for name, some in runs.items():
         times = [run.loop_seconds for run in some]
+        spread = f"{min(times):.2f}-{max(times):.2f}"
         print(
-            f"| {name} | {median(times):.2f} | {min(times):.2f}-{max(times):.2f} | {ratio(name):.3f}"
+            f"| {name} | {median(times):.2f} | {spread} | {ratio(name):.3f}"
             f" | {ratio(name, 'whole_seconds'):.3f} | {middle(name, 'recording_mib'):.1f} |"
         )
     if only:

@@ -13,7 +13,8 @@ const INSTALLED: [&str; 7] = [
     "/.cargo/git/",
     "/include/c++/",
 ];
-const SYSTEM: [&str; 6] = ["/usr/lib", "/usr/include/", "/lib/", "/lib64/", "/rustc/", "library/"];
+const SYSTEM: [&str; 7] =
+    ["<frozen ", "/usr/lib", "/usr/include/", "/lib/", "/lib64/", "/rustc/", "library/"];
 const RUNTIMES: [&str; 9] = [
     "python",
     "libpython",
@@ -79,6 +80,8 @@ pub fn lead(stack: &[&Frame]) -> usize {
     tests.iter().find_map(|test| stack.iter().position(|frame| test(frame))).unwrap_or(0)
 }
 
-pub fn is_import(frame: &Frame) -> bool {
-    frame.file.starts_with("<frozen importlib")
+/// A library is being imported, with no Python of the user's in between.
+pub fn is_import(stack: &[&Frame]) -> bool {
+    let mut inside = stack.iter().take_while(|frame| !(is_python(frame) && is_own(frame)));
+    inside.any(|frame| frame.file.starts_with("<frozen importlib"))
 }

@@ -23,7 +23,7 @@ pub struct History<'a> {
 pub struct Group<'a> {
     pub kind: Kind,
     pub name: &'a str,
-    /// The line imports a module, and the memory is that module's.
+    /// The memory is that of a library which is being imported.
     pub is_import: bool,
     sum: Series,
     /// Each site's index in the recording, and its own course.
@@ -40,7 +40,9 @@ impl<'a> History<'a> {
         let all = &recording.moments[..];
         let working =
             all.partition_point(|moment| run.exit_began_ms.is_none_or(|ms| moment.ms < ms));
-        let mut moments = &all[..working.max(1).min(all.len())];
+        // The kernel shows no memory for a process that is dying.
+        let alive = all[..working].iter().rposition(|moment| moment.split.anonymous() > 0);
+        let mut moments = &all[..alive.map_or(all.len().min(1), |last| last + 1)];
         let mut release_ms = 0;
         if let Some(start) = slow_release(moments).filter(|_| run.ending() == Ending::Exited) {
             release_ms = moments[moments.len() - 1].ms - moments[start].ms;
@@ -64,10 +66,7 @@ impl<'a> History<'a> {
         for (index, site) in self.recording.sites.iter().enumerate() {
             let stack = self.stack(index);
             let lead = blame::lead(&stack);
-            // A stack ends at the innermost import, so a library's has no frame of the user's.
-            let is_led_by_own = stack.get(lead).is_some_and(|frame| blame::is_own(frame));
-            let inside = if is_led_by_own { &stack[..lead] } else { &stack };
-            let is_import = inside.iter().any(|frame| blame::is_import(frame));
+            let is_import = blame::is_import(&stack);
             let key = (site.kind(), &site.name, stack.get(lead).copied(), is_import);
             let group = *known.entry(key).or_insert_with(|| {
                 let (kind, name) = (site.kind(), &site.name);

@@ -52,10 +52,16 @@ pub fn explain(recording: &Recording, cut: bool) -> Verdict {
             split: moment.split,
         })
     };
+    // Teardown reads in code that never ran, which is no peak of the program's.
+    let working = history.moments.get(history.peak);
+    let most = working.map_or(0, |moment| moment.split.anonymous() / 8 * 9);
+    let late =
+        recording.moments[history.moments.len()..].iter().filter(|at| at.split.anonymous() > most);
+    let peak = late.chain(working).max_by_key(|moment| moment.split.resident());
     let last = recording.moments.last();
     Verdict {
         duration_ms: last.map_or(0, |moment| moment.ms),
-        peak: snapshot(recording.moments.iter().max_by_key(|moment| moment.split.resident())),
+        peak: snapshot(peak),
         end: snapshot(history.moments.last()),
         counts: last.map(|moment| moment.counts).unwrap_or_default(),
         processes: recording.moments.iter().map(|moment| moment.processes).max().unwrap_or(0),

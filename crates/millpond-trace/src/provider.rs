@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8};
 use millpond_interpose::symbols;
 
 use crate::stack::modules::{self, Module};
+use crate::thread;
 
 symbols! {
     fn look_up_symbols;
@@ -93,8 +94,12 @@ pub unsafe fn footprint(block: *mut u8) -> Footprint {
             let header = unsafe { block.cast::<usize>().sub(1).read_volatile() };
             Footprint { size: header & !FLAGS, own_mapping: header & IS_MAPPED != 0 }
         }
-        // SAFETY: the caller's promise.
-        ANSWERS => Footprint { size: unsafe { USABLE_SIZE.get()(block) }, own_mapping: false },
+        ANSWERS if !thread::current().measuring.replace(true) => {
+            // SAFETY: the caller's promise.
+            let size = unsafe { USABLE_SIZE.get()(block) };
+            thread::current().measuring.set(false);
+            Footprint { size, own_mapping: false }
+        }
         _ => Footprint { size: 0, own_mapping: false },
     }
 }

@@ -25,6 +25,8 @@ pub struct Thread {
     pub taking_arena: Cell<bool>,
     /// The block that is being reported was resized without a copy.
     pub resizing: Cell<bool>,
+    /// Inside the allocator's `malloc_usable_size`, where tcmalloc's first call allocates.
+    pub measuring: Cell<bool>,
     pub is_main: Cell<bool>,
     random: Cell<u64>,
     /// Stack addresses that are known to be readable.

@@ -114,13 +114,13 @@ impl Watcher {
             let period_ms = (now_ms / 100).clamp(40, 250);
             if is_new_peak || now_ms >= self.moment_ms + period_ms {
                 highest = highest.max(resident);
-                self.record_moment(false);
+                self.record_moment();
             }
         };
         self.admit_arrivals();
         self.family.run.set_ending(ending);
         self.family.run.status = status;
-        self.record_moment(true);
+        self.record_moment();
     }
 
     fn admit_arrivals(&mut self) {
@@ -128,15 +128,11 @@ impl Watcher {
         arrivals.into_iter().for_each(|arrival| self.family.admit(arrival));
     }
 
-    fn record_moment(&mut self, is_last: bool) {
+    fn record_moment(&mut self) {
         let send = |note| self.notes.send(note).expect("the scribe outlasts the watcher");
         self.moment_ms = self.clock.now_ms().max(self.moment_ms + 1);
         let mut moment = self.family.moment(self.moment_ms);
         moment.rows = self.family.sites.take_rows(send);
-        // The kernel shows no memory for a process that is dying.
-        if moment.split.anonymous() == 0 && !is_last {
-            self.family.run.exit_began_ms.get_or_insert(moment.ms);
-        }
         send(Note::Moment(moment));
         if self.told != self.family.run {
             self.told = self.family.run.clone();

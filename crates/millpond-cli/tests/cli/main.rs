@@ -1,20 +1,21 @@
-//! The `millpond` command and its preloaded library, tested from outside as users meet them.
+//! The `millpond` command and its preloaded libraries, tested from outside as users meet them.
 #![cfg(target_os = "linux")]
 
+#[path = "../common/mod.rs"]
+mod common;
 mod library;
 mod preloaded;
+mod recording;
 mod run;
+mod tracer;
+mod why;
 mod workloads;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
+use std::process::{Command, Stdio};
 
-const MILLPOND: &str = env!("CARGO_BIN_EXE_millpond");
-
-fn crate_path(relative: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(relative)
-}
+use common::*;
 
 /// `millpond run OPTIONS -- COMMAND`.
 fn run<S: AsRef<OsStr>>(options: &[&str], command: impl IntoIterator<Item = S>) -> Command {
@@ -27,43 +28,28 @@ fn shell(options: &[&str], script: &str) -> Command {
     run(options, ["sh", "-c", script])
 }
 
-struct Ended {
-    status: std::process::ExitStatus,
-    out: String,
-    err: String,
+/// A script that keeps what line 4 makes, for as many seconds as its argument says.
+const LEAK: &str = "import os, sys, time
+kept, end = [], time.monotonic() + float(sys.argv[1])
+def remember(number):
+    kept.append(str(number) * 50)
+while time.monotonic() < end:
+    for number in range(1000, 1020): remember(number)
+    time.sleep(0.001)
+";
+
+fn names_the_leak(verdict: &serde_json::Value) -> bool {
+    let (first, frame) = (&verdict["findings"][0], &verdict["findings"][0]["stack"][0]);
+    first["cause"] == "growth" && frame["function"] == "remember" && frame["line"] == 4
 }
 
-trait Finish {
-    fn finish(&mut self) -> Ended;
-
-    #[track_caller]
-    fn succeed(&mut self) -> Ended {
-        let ended = self.finish();
-        assert!(ended.status.success(), "{}\n{}{}", ended.status, ended.out, ended.err);
-        ended
-    }
+#[track_caller]
+fn assert_names_the_leak(verdict: &serde_json::Value) {
+    assert!(names_the_leak(verdict), "{verdict:#}");
 }
 
-impl Finish for Command {
-    fn finish(&mut self) -> Ended {
-        let output = self.stdin(Stdio::null()).output();
-        let Output { status, stdout, stderr } = output.unwrap_or_else(|error| {
-            panic!("{self:?}: {error}; ./test installs what the tests need")
-        });
-        let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
-        Ended { status, out: text(stdout), err: text(stderr) }
-    }
-}
-
-/// Compiles a file of `tests/programs` into `directory`.
-fn compile(compiler: &str, source: &str, flags: &[&str], target: PathBuf) -> PathBuf {
-    Command::new(compiler)
-        .args(["-O1", "-g", "-fno-builtin", "-pthread", "-rdynamic", "-I"])
-        .arg(crate_path("../millpond-malloc/include"))
-        .arg(crate_path("tests/programs").join(source))
-        .args(flags)
-        .arg("-o")
-        .arg(&target)
-        .succeed();
-    target
+#[track_caller]
+fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let pause = || std::thread::sleep(std::time::Duration::from_millis(50));
+    assert!((0..1200).any(|_| holds() || (pause(), false).1), "never {what}");
 }

@@ -2,15 +2,6 @@
 
 use super::*;
 
-/// `./test` puts these beside the command under test.
-fn built(relative: &str) -> PathBuf {
-    Path::new(MILLPOND).ancestors().nth(2).unwrap().join(relative)
-}
-
-fn python() -> PathBuf {
-    built("venv/bin/python")
-}
-
 fn checksum(command: &mut Command) -> (String, String) {
     let ended = command.env("POCL_DEVICES", "basic").succeed();
     (ended.out.split_once("checksum=").expect("a report").1.to_owned(), ended.err)
@@ -57,4 +48,22 @@ for make, error in [(numpy.ones, MemoryError), (bytearray, MemoryError), (torch.
         run(&["--limit", "1GiB"], [python().as_os_str(), "-c".as_ref(), script.as_ref()]).succeed();
     assert_eq!(ended.out, "1048576\n".repeat(3));
     assert!(ended.err.starts_with("millpond: refused 16.0 GiB: "), "{}", ended.err);
+}
+
+#[test]
+fn why_blames_glibc_for_the_time_stepper_and_not_millpond() {
+    let (scene, program) = (Scene::new(), crate_path("../../bench/programs/timestep.py"));
+    let command = [python(), program];
+    let (expected, _) = checksum(&mut scene.why(&[], &command));
+    let verdict = scene.verdict();
+    assert_eq!(verdict["findings"][0]["cause"], "allocator", "{verdict:#}");
+    assert!(
+        verdict["findings"][0]["advice"].as_str().unwrap().contains("`millpond run` would help")
+    );
+
+    let (found, _) = checksum(scene.why(&[], [MILLPOND, "run", "--"]).args(&command));
+    let cured = scene.verdict();
+    assert_eq!((found, &cured["allocator"]), (expected, &"millpond".into()));
+    let peak = |verdict: &serde_json::Value| verdict["peak"]["resident"].as_u64().unwrap();
+    assert!(peak(&cured) < peak(&verdict) / 2, "{cured:#}");
 }

@@ -108,7 +108,10 @@ int main(int count, char **arguments) {
     CHECK(count > 1);
     snprintf(name, sizeof name, "case_%s", arguments[1]);
     void (*run)(void) = (void (*)(void))dlsym(RTLD_DEFAULT, name);
-    CHECK(run && heap());
+    CHECK(run);
+#ifndef ANY_ALLOCATOR
+    CHECK(heap());
+#endif
     alarm(100);
     run();
 }

@@ -22,8 +22,13 @@ const GLANCE_NATIVE: usize = 3;
 const GLANCE_PYTHON: usize = 2;
 const EMPTY: StackKey = 0;
 
-#[inline(never)]
+#[inline(always)]
 pub fn here() -> StackKey {
+    if unwind::has_room() { whole() } else { EMPTY }
+}
+
+#[inline(never)]
+fn whole() -> StackKey {
     let python = python::Reader::of_this_thread();
     let end = python.as_ref().map_or(0..0, python::Reader::interpreter_loop);
     let trail = &thread::current().trail;
@@ -37,7 +42,7 @@ pub fn glance(class: usize, is_object: bool) -> u64 {
     let python = python::Reader::of_this_thread();
     let lines = python.iter().flat_map(python::Reader::lines).take(GLANCE_PYTHON);
     let mut hash = lines.fold(mix(1, class as u64), |hash, line| mix(hash, line.key()));
-    if !is_object || python.is_none() {
+    if (!is_object || python.is_none()) && unwind::has_room() {
         let mut left = GLANCE_NATIVE;
         unwind::walk(|Step { address, .. }| {
             (hash, left) = (mix(hash, address as u64), left - 1);
@@ -50,7 +55,8 @@ pub fn glance(class: usize, is_object: bool) -> u64 {
 /// Python calls its `atexit` handlers before it says that it is finalising.
 pub fn is_in_python_exit_handler() -> bool {
     let mut found = false;
-    if python::Reader::of_this_thread().is_some_and(|python| python.may_be_exit_handler()) {
+    let python = python::Reader::of_this_thread();
+    if python.is_some_and(|python| python.may_be_exit_handler()) && unwind::has_room() {
         unwind::walk(|Step { address, .. }| {
             found = python::is_finalizer(address);
             !found
@@ -70,6 +76,9 @@ pub fn of_function(start: Option<usize>) -> StackKey {
 }
 
 pub fn is_called_by_allocator() -> bool {
+    if !unwind::has_room() {
+        return false;
+    }
     let mut caller = 0;
     unwind::walk(|Step { address, .. }| {
         caller = address;

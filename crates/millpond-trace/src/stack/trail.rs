@@ -26,18 +26,21 @@ impl Trail {
     /// Follows the stack up to a frame within `end`, and returns its hash.
     #[inline(always)]
     pub fn follow(&self, end: Range<usize>) -> u64 {
-        let known =
-            if self.is_whole.get() && self.end.get() == end.start { self.len.get() } else { 0 };
-        let old = self.steps[..known.min(MAX_FRAMES)].iter();
-        let readable = unwind::readable();
-        let mut shared = old.take_while(|step| step.get().0.is_still_there(&readable)).count();
+        let is_comparable = self.is_whole.get() && self.end.get() == end.start;
+        let (mut shared, readable) =
+            (if is_comparable { self.len.get() } else { 0 }, unwind::readable());
         let (mut new, mut joined) = (ArrayVec::<Step, MAX_FRAMES>::new(), false);
         unwind::walk(|step| {
             while shared > 0 && self.step(shared - 1).slot < step.slot {
                 shared -= 1;
             }
-            joined =
-                shared > 0 && self.step(shared - 1) == step && shared + new.len() <= MAX_FRAMES;
+            if shared > 0 && self.step(shared - 1) == step && shared + new.len() <= MAX_FRAMES {
+                // Outward, so that no word is read that the walk would not come to.
+                match (0..shared - 1).rfind(|&index| !self.step(index).is_still_there(&readable)) {
+                    Some(changed) => shared = changed,
+                    None => joined = true,
+                }
+            }
             !joined && new.try_push(step).is_ok() && !end.contains(&step.address)
         });
         let shared = if joined { shared } else { 0 };

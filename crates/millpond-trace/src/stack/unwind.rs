@@ -8,6 +8,7 @@ use crate::thread::{self, Thread};
 
 /// No page is smaller.
 const PAGE: usize = 4096;
+const ROOM: usize = 10 << 10;
 /// A longer step than this is taken for a wrong table.
 const MAX_FRAME: usize = 8 << 20;
 /// Above this, AArch64 keeps a signature in return addresses.
@@ -29,6 +30,22 @@ pub fn readable() -> Readable {
     let local = 0u8;
     let stack = std::hint::black_box(&raw const local).addr();
     Readable(stack..readable_from(thread::current(), stack))
+}
+
+/// Whether the stack has room for the tracer's deepest calls, as far as its guard page shows.
+#[inline(always)]
+pub fn has_room() -> bool {
+    #[cold]
+    fn probe(thread: &Thread, wanted: usize) -> bool {
+        let (mut start, end) = thread.readable.get();
+        while start > wanted && is_readable(start - PAGE) {
+            start -= PAGE;
+        }
+        thread.readable.set((start, end));
+        start <= wanted
+    }
+    let (thread, wanted) = (thread::current(), readable().0.start.saturating_sub(ROOM));
+    thread.readable.get().0 <= wanted || probe(thread, wanted)
 }
 
 impl Step {
