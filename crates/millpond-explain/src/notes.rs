@@ -41,7 +41,7 @@ pub fn about(history: &History, cut: bool) -> Vec<String> {
         (!cut && run.ending() == Ending::Unknown)
             .then(|| "The program is still running, or its watcher was stopped.".into()),
         (history.duration_ms() < SHORT_RUN_MS)
-            .then(|| format!("A run of {} is too short to show slow growth.", millis(history.duration_ms()))),
+            .then(|| format!("It worked for {}, which is too short to show slow growth.", millis(history.duration_ms()))),
     ];
     notes.into_iter().flatten().collect()
 }

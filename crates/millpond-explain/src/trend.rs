@@ -9,6 +9,8 @@ use crate::history::quantile;
 pub const MIN_RISE: u64 = 384 << 10;
 const MIN_SPAN_MS: u64 = 1000;
 const MIN_STEPS: usize = 4;
+/// A leak for each epoch has few steps.
+const LARGE_RISE: u64 = 64 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Trend {
@@ -67,7 +69,10 @@ pub fn of_estimate(
         let (span, rise) = (settled - start, level - at(start));
         let steps = floor.windows(2).filter(|pair| pair[0].0 >= start && pair[1].1 > pair[0].1);
         let steps = steps.count();
-        if span < MIN_SPAN_MS.max(end / 5) || rise < MIN_RISE || steps < MIN_STEPS {
+        if span < MIN_SPAN_MS.max(end / 5)
+            || rise < MIN_RISE
+            || steps < if rise >= LARGE_RISE { MIN_STEPS - 1 } else { MIN_STEPS }
+        {
             return None;
         }
         // The floor of mere noise rises toward the end too, as fewer points are left to lower it.
@@ -88,7 +93,7 @@ pub fn of_estimate(
         let steady = paced.iter().all(|&third| third >= rise as f64 / 10.0)
             && paced[2] >= paced[1] / 2.0
             && thirds[1] + thirds[2] >= 3 * quantile(&gaps, 0.5)
-            && paced[2] >= 3.0 * error(settled - span / 3, settled, thirds[2])
+            && paced[2] >= 2.5 * error(settled - span / 3, settled, thirds[2])
             && (level - at(settled - last)) as f64 >= expected / 3.0;
         let per_second = (thirds[1] + thirds[2]) as f64 * 1500.0 / span as f64;
         steady.then_some(Trend::Growing { since_ms: start, until_ms: end, rise, per_second })
@@ -115,7 +120,7 @@ fn without_final_release(curve: &[(u64, u64)]) -> &[(u64, u64)] {
     let ending = curve.partition_point(|point| end - point.0 > (end / 8).clamp(300, 5000));
     let highest = (ending.saturating_sub(1)..curve.len()).max_by_key(|&index| curve[index].1);
     match highest {
-        Some(index) if last < curve[index].1 / 4 * 3 => &curve[..=index],
+        Some(index) if last < curve[index].1 / 8 * 7 => &curve[..=index],
         _ => curve,
     }
 }

@@ -2,6 +2,8 @@
 #![cfg(all(target_os = "linux", target_env = "gnu"))]
 
 pub mod operators;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod sanitizers;
 mod symbol;
 
 use std::ffi::c_void;

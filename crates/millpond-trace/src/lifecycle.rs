@@ -74,16 +74,25 @@ pub fn exiting_at(stack: StackKey) {
 }
 
 /// During teardown, says where the main thread is, once in each tick of the clock.
+///
+/// A free never looks at Python's frames: greenlet frees memory while they are half switched.
 #[inline]
-pub fn note_progress_of_exit() {
+pub fn note_progress_of_exit(in_free: bool) {
     static LAST_MS: AtomicU64 = AtomicU64::new(0);
-    if thread::current().is_main.get() {
-        let now = link::now_ms();
-        if LAST_MS.load(Relaxed) != now {
-            LAST_MS.store(now, Relaxed);
-            if is_exiting() {
-                exiting_at(stack::here());
-            }
+    if !thread::current().is_main.get() {
+        return;
+    }
+    let has_just_begun = !exit_has_begun() && stack::python::is_finalizing();
+    if has_just_begun {
+        EXITING.store(true, Relaxed);
+    }
+    let now = link::now_ms();
+    if LAST_MS.load(Relaxed) != now || has_just_begun {
+        LAST_MS.store(now, Relaxed);
+        if in_free && exit_has_begun() {
+            exiting_at(stack::without_python());
+        } else if !in_free && is_exiting() {
+            exiting_at(stack::here());
         }
     }
 }

@@ -101,7 +101,7 @@ fn record(address: usize, size: usize, weight: usize, family: Family) {
     let (address, size, weight) = (address as u64, size as u64, weight as u64);
     let resized = thread::current().resizing.get();
     link::send(&Event::Allocated(Block { address, size, weight, family, resized, stack }));
-    lifecycle::note_progress_of_exit();
+    lifecycle::note_progress_of_exit(false);
 }
 
 #[inline(always)]
@@ -123,7 +123,7 @@ extern "C" fn forget(address: usize) {
     thread::current().enter(|| {
         if link::is_exact() || sampled::remove(address) {
             link::send(&Event::Freeing { address: address as u64 });
-            lifecycle::note_progress_of_exit();
+            lifecycle::note_progress_of_exit(true);
         }
     });
 }

@@ -22,9 +22,9 @@ const MAX_SHIFT: u8 = CERTAIN.ilog2() as u8 - 1;
 /// However busy a class is, one of its blocks in about 128 is a candidate.
 const BLOCKS_PER_CANDIDATE_SHIFT: u8 = 7;
 const CANDIDATES_PER_SECOND: u32 = 4096;
-/// Callers share these evenly: past it, what each may take is halved, down to four.
+/// Callers share these evenly: past it, what each may take is halved, down to 16.
 const SAMPLES_PER_SECOND: u32 = 4096;
-const MAX_SQUEEZE: u8 = 9;
+const MAX_SQUEEZE: u8 = 7;
 /// Each time that this many more samples are alive, the shortest interval doubles.
 const SAMPLES_PER_DOUBLING: usize = 1 << 15;
 
@@ -97,12 +97,16 @@ impl Caller {
     pub fn interval(&self) -> u32 {
         let crowding = (sampled::count() / SAMPLES_PER_DOUBLING).min(16) as u8;
         // A flood of new callers, as in an import, is over before any has found its pace.
-        let flood = OF_ALL.halvings.load(Relaxed).saturating_sub(MAX_SQUEEZE - 2);
+        let flood = OF_ALL.halvings.load(Relaxed).saturating_sub(MAX_SQUEEZE - 1);
         1 << (MIN_SHIFT + self.0.halvings.load(Relaxed).max(crowding).max(flood)).min(MAX_SHIFT)
     }
 
     pub fn count_sample(&self) {
-        let squeeze = OF_ALL.count(SAMPLES_PER_SECOND, MAX_SQUEEZE);
+        // The others should not pay for a caller that cannot be slowed any further.
+        let squeeze = match self.0.halvings.load(Relaxed) < MAX_SHIFT - MIN_SHIFT {
+            true => OF_ALL.count(SAMPLES_PER_SECOND, MAX_SQUEEZE),
+            false => OF_ALL.halvings.load(Relaxed),
+        };
         self.0.count((SAMPLES_PER_SECOND / 2) >> squeeze, MAX_SHIFT - MIN_SHIFT);
     }
 }

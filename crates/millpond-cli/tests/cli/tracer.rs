@@ -150,3 +150,38 @@ fn a_gpu_driver_is_mentioned() {
     let said = scene.why(&[], [python()]).args(["-c", script]).succeed().err;
     assert!(said.contains("Device memory was not observed"), "{said}");
 }
+
+#[test]
+fn pythons_development_mode_keeps_the_lines() {
+    let scene = Scene::new();
+    scene.why(&[], [python()]).args(["-X", "dev", "-c", LEAK, "2"]).succeed();
+    assert_names_the_leak(&scene.verdict());
+}
+
+#[test]
+fn greenlets_can_switch() {
+    let script = "
+import greenlet
+def dive(depth):
+    return list(map(dive, [depth - 1])) if depth else main.switch(str(depth) * 99)
+def work(depth):
+    while True: dive(depth)
+main, workers = greenlet.getcurrent(), [greenlet.greenlet(work) for _ in range(30)]
+for _ in range(3000):
+    for depth, worker in enumerate(workers): worker.switch(depth)";
+    for options in [&[][..], &["--exact"]] {
+        Scene::new().why(options, [python()]).args(["-c", script]).succeed();
+    }
+}
+
+#[test]
+fn a_sanitized_child_runs_without_us() {
+    let scene = Scene::new();
+    let script = ["sh", "-c", "./program; echo $?"];
+    for sanitizer in ["-fsanitize=address", "-fsanitize=leak", "-fsanitize=thread"] {
+        compile("cc", "hello.c", &[sanitizer], scene.path("program"));
+        let expected = Command::new("sh").args(&script[1..]).current_dir(&scene.0).succeed().out;
+        assert_eq!(scene.why(&[], script).succeed().out, expected);
+        assert_eq!(run(&[], script).current_dir(&scene.0).succeed().out, expected);
+    }
+}

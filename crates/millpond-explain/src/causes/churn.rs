@@ -29,9 +29,7 @@ pub fn find(history: &History) -> Option<Finding> {
 
     let (group, evidence, advice, weight) = if let Some(group) = outgrown(history, end) {
         let evidence = format!(
-            "A buffer is allocated a little larger on each step, {} in all to reach {}. {cost}",
-            size(group.at(end).outgrown),
-            size(group.most(|at| at.requested))
+            "A buffer is allocated a little larger on each step, and copied each time. {cost}"
         );
         let advice = "Allocate it once, or double it, and append in place. For a KV cache, stop \
                       concatenating. `millpond run` would spare the faults, but not the copies.";

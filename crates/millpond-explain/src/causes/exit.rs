@@ -2,7 +2,8 @@
 
 use millpond_record::Kind;
 
-use crate::finding::{Cause, Finding};
+use crate::blame::is_runtime;
+use crate::finding::{Cause, Finding, Place};
 use crate::history::History;
 use crate::words::millis;
 
@@ -19,8 +20,17 @@ pub fn find(history: &History) -> Option<Finding> {
     let slowest = slowest.filter(|group| group.last().exit_ms >= (ms / 4).max(SLOW_MS / 10 * 9));
     let mut evidence = format!("Teardown took {} after the program's work was done.", millis(ms));
     let place = if let Some(group) = slowest {
-        evidence += &format!(" {} of that was spent here.", millis(group.last().exit_ms.min(ms)));
-        history.place(group, |most| most.exit_ms)
+        let (place, spent) =
+            (history.place(group, |most| most.exit_ms), millis(group.last().exit_ms.min(ms)));
+        if place.stack.iter().all(is_runtime) {
+            evidence += &format!(
+                " {spent} of that was in code that neither allocates nor sleeps, so its line is unknown."
+            );
+            Place::default()
+        } else {
+            evidence += &format!(" {spent} of that was spent here.");
+            place
+        }
     } else if history.release_ms > 0 || ms >= SPREAD_OUT_MS {
         evidence += " This line made most of what was freed.";
         let largest = history.owners().max_by_key(|group| group.at(end).resident);
@@ -28,8 +38,8 @@ pub fn find(history: &History) -> Option<Finding> {
     } else {
         return None;
     };
-    let advice = "The kernel frees a process's memory at once. Skip this clean-up at exit: leak the \
-                  object on purpose, or flush your files and call `_exit`.";
+    let advice = "If this only releases memory, skip it: the kernel does that at once. Leak the object \
+                  on purpose, or flush your files and call `_exit`.";
     let bytes = history.moments.last()?.split.live;
     Some(Finding {
         place,

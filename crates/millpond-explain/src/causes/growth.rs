@@ -1,6 +1,6 @@
 //! `growth` and `plateau`.
 
-use millpond_record::{Figures, Kind, Mode, Split};
+use millpond_record::{Counts, Figures, Kind, Mode, Split};
 
 use super::{MIB, NO_ALLOCATOR_HELPS};
 use crate::finding::{Cause, Finding, Place};
@@ -10,6 +10,7 @@ use crate::words::{millis, size, time};
 
 /// Growth is ranked by what it will have taken after this long.
 pub const HORIZON_S: f64 = 600.0;
+const SHORT_MS: u64 = 15_000;
 const LONGEST_IMPORT_MS: u64 = 60_000;
 
 pub fn find(history: &History) -> Vec<Finding> {
@@ -18,7 +19,27 @@ pub fn find(history: &History) -> Vec<Finding> {
     }
     let is_start_up = |group: &Group| group.is_import && history.duration_ms() < LONGEST_IMPORT_MS;
     let large = |group: &&Group| !is_start_up(group) && group.most(|at| at.resident) >= MIN_RISE;
-    history.owners().filter(large).filter_map(|group| of_group(history, group)).collect()
+    history
+        .owners()
+        .filter(large)
+        .filter_map(|group| of_group(history, group))
+        .chain(of_threads(history))
+        .collect()
+}
+
+fn starts_threads(place: &Place) -> bool {
+    place.inside.iter().any(|frame| frame.function.starts_with("pthread_create"))
+}
+
+/// Stacks are no blocks, but each thread has a small block that tells who started it.
+fn of_threads(history: &History) -> Option<Finding> {
+    let advice =
+        "Threads are started and never end, or are never joined. Join them, or use a pool.";
+    let finding = growing(history, trend::of(&history.curve(|split| split.stacks)), advice.into())?;
+    let sites = history.owners().flat_map(|group| &group.sites);
+    let places = sites.map(|(site, own)| (own.most(|at| at.requested), history.place_of(*site)));
+    let starter = places.filter(|(_, place)| starts_threads(place)).max_by_key(|&(bytes, _)| bytes);
+    Some(Finding { place: starter.unwrap_or_default().1, ..finding })
 }
 
 fn of_group(history: &History, group: &Group) -> Option<Finding> {
@@ -46,6 +67,7 @@ fn of_group(history: &History, group: &Group) -> Option<Finding> {
                 size(level),
                 millis(at_ms)
             );
+            finding.advice = "It cannot grow past that. To use less, reserve less.".into();
         }
         Some(finding)
     };
@@ -83,11 +105,17 @@ fn kept(
     let resident = || trend_of(history, series, |at| at.resident);
     let resident = match requested {
         Trend::Growing { .. } => resident(),
-        _ => Some(resident()).filter(|resident| doubles(history, series, resident))?,
+        _ => Some(resident())
+            .filter(|resident| is_endless(history, series) || doubles(history, series, resident))?,
     };
-    let place = place();
+    let place = Some(place()).filter(|place| !starts_threads(place))?;
     let advice = format!("{} {NO_ALLOCATOR_HELPS}", cure(group, &place));
     Some(Finding { place, ..growing(history, resident, advice)? })
+}
+
+/// Memory runs out before such a reservation is full.
+fn is_endless(history: &History, series: &Series) -> bool {
+    series.most(|at| at.requested) > history.run.memory_limit / 2
 }
 
 /// A vector asks for more in a few large steps, and fills each steadily.
@@ -116,6 +144,9 @@ fn growing(history: &History, trend: Trend, advice: String) -> Option<Finding> {
         millis(since_ms),
         millis(until_ms),
     );
+    if until_ms - since_ms < SHORT_MS {
+        evidence += " In so short a run, a load that has not finished looks the same.";
+    }
     if let Some(seconds) = seconds_to_limit {
         let limit = size(history.run.memory_limit);
         evidence += &format!(" At that rate the limit of {limit} is reached in {}.", time(seconds));
@@ -131,7 +162,9 @@ fn growing(history: &History, trend: Trend, advice: String) -> Option<Finding> {
 fn cure(group: &Group, place: &Place) -> &'static str {
     let in_torch = place.inside.iter().any(|frame| frame.module.contains("libtorch"));
     let in_onednn = place.inside.first().is_some_and(|frame| frame.function.contains("dnnl"));
-    if in_onednn {
+    if super::is_runtime_heap(place) {
+        super::ASK_THE_RUNTIME
+    } else if in_onednn {
         "oneDNN keeps a kernel for each input shape, up to 1,024. Pad inputs to a few shapes, or lower \
          ONEDNN_PRIMITIVE_CACHE_CAPACITY and LRU_CACHE_CAPACITY."
     } else if group.kind == Kind::Mapping {
@@ -147,11 +180,17 @@ fn cure(group: &Group, place: &Place) -> &'static str {
 }
 
 fn levelled(history: &History, at_ms: u64, bytes: u64) -> Option<Finding> {
-    let evidence = format!(
+    let mut evidence = format!(
         "It had levelled off by {}, and stayed for the remaining {}.",
         millis(at_ms),
         millis(history.duration_ms() - at_ms)
     );
+    let calls = |ms| history.moments[history.index_at(ms)].counts;
+    let busy_ms = |counts: Counts| counts.user_ms + counts.system_ms;
+    let after = calls(u64::MAX).combine(calls(at_ms), u64::saturating_sub);
+    if busy_ms(after) < busy_ms(calls(at_ms)) / 20 {
+        evidence += " The program was idle in that time, so more work may raise it again.";
+    }
     let advice = "This is a cache that has filled, or data that was loaded, and no leak. To use less, \
                   make it smaller.";
     super::matters(history, bytes, 4 * MIB)

@@ -7,13 +7,23 @@ mod growth;
 mod outside_heap;
 mod peak;
 
-use crate::finding::{Cause, Finding};
+use crate::finding::{Cause, Finding, Place};
 use crate::history::History;
 
 const MIB: u64 = 1 << 20;
 const MAX_OF_ONE_CAUSE: usize = 3;
 /// For advice about live memory.
 const NO_ALLOCATOR_HELPS: &str = "This memory is live, so no allocator can help.";
+
+const ASK_THE_RUNTIME: &str = "This is the heap of a Java or JavaScript runtime, whose objects millpond \
+     cannot see. Take a heap dump: `jcmd PID GC.heap_dump`, or `node --heapsnapshot-signal`.";
+
+fn is_runtime_heap(place: &Place) -> bool {
+    let innermost = place.inside.first().or(place.stack.first());
+    innermost.is_some_and(|frame| {
+        frame.module.ends_with("/libjvm.so") || frame.function.starts_with("v8::")
+    })
+}
 
 pub fn find(history: &History) -> Vec<Finding> {
     if history.moments.is_empty() {

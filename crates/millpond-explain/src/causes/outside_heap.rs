@@ -79,8 +79,9 @@ fn unattributed(history: &History) -> Option<Finding> {
     let evidence = format!("No hook saw this memory being made.{}", course(&curve));
     let advice = "Look for raw `mmap` system calls, a driver, or a runtime with a heap of its own, \
                   such as Go's. `strace -f -k -e trace=mmap` shows who maps it.";
-    (history.run.mode() != Mode::Outside && matters_or_grows(history, bytes, &curve))
-        .then(|| Finding::new(Cause::Unattributed, bytes, evidence, advice))
+    (history.run.mode() != Mode::Outside && matters_or_grows(history, bytes, &curve)).then(|| {
+        Finding { estimated: true, ..Finding::new(Cause::Unattributed, bytes, evidence, advice) }
+    })
 }
 
 fn matters_or_grows(history: &History, bytes: u64, curve: &[(u64, u64)]) -> bool {

@@ -75,19 +75,20 @@ pub fn find(history: &History, kept: &[Finding]) -> Option<Finding> {
     }
 
     let mut evidence = format!(
-        "Memory in use reached {} at {}, against {} otherwise, and was that high for {}.",
+        "Memory in use reached {} at {}, against {} otherwise, and was that high for up to {}.",
         size(highest),
         millis(ms),
         size(level),
-        millis(time_above(level))
+        millis(time_above(level).max(100))
     );
     if let Some((share, _)) = shares.first() {
         evidence += &format!(" This line held {} of the spike.", size((*share).min(bytes)));
     }
-    let advice = format!(
-        "Work in pieces or in place, so that these temporaries never exist all at once. \
-         {NO_ALLOCATOR_HELPS}"
-    );
+    let cure = match super::is_runtime_heap(&place) {
+        true => super::ASK_THE_RUNTIME,
+        false => "Work in pieces or in place, so that these temporaries never exist all at once.",
+    };
+    let advice = format!("{cure} {NO_ALLOCATOR_HELPS}");
     let estimated = history.is_sampled();
     Some(Finding { place, estimated, ..Finding::new(Cause::Peak, bytes, evidence, advice) })
 }

@@ -1,5 +1,5 @@
 //! CPython's small objects, which never reach `malloc`. Its allocators are wrapped through its own
-//! public interface, before the interpreter starts.
+//! public interface, as the interpreter starts.
 
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
@@ -36,14 +36,15 @@ struct Arenas {
     free: unsafe extern "C" fn(Context, *mut u8, usize),
 }
 
-/// Python's own allocators, which ours get as their context.
-struct Inner([Objects; 2], Arenas);
+/// Python's own tables, which our functions get as their context.
+struct Inner<T>(T);
 // SAFETY: the contexts are only ever handed back to Python.
-unsafe impl Sync for Inner {}
+unsafe impl<T> Sync for Inner<T> {}
 // SAFETY: as above.
-unsafe impl Send for Inner {}
+unsafe impl<T> Send for Inner<T> {}
 
-static INNER: OnceLock<Inner> = OnceLock::new();
+static ARENAS: OnceLock<Inner<Arenas>> = OnceLock::new();
+static OBJECTS: OnceLock<Inner<[Objects; 2]>> = OnceLock::new();
 
 symbols! {
     fn look_up_symbols;
@@ -58,23 +59,32 @@ pub fn install() {
         return;
     }
     look_up_symbols();
-    // SAFETY: every CPython 3 has these functions, and allows them before it starts. Each getter
+    let mut arenas = MaybeUninit::uninit();
+    // SAFETY: every CPython 3 has these functions, and allows them before it starts. The getter
     // fills its argument.
     unsafe {
-        let objects = DOMAINS.map(|domain| {
-            let mut objects = MaybeUninit::uninit();
+        GET_ARENAS.get()(arenas.as_mut_ptr());
+        let Inner(inner) = ARENAS.get_or_init(|| Inner(arenas.assume_init()));
+        let context = std::ptr::from_ref(inner).cast_mut().cast();
+        SET_ARENAS.get()(&Arenas { context, allocate: allocate_arena, free: free_arena });
+    }
+}
+
+/// Left until the first arena is taken, since `-X dev` and `PYTHONMALLOC` replace the tables before.
+fn wrap_objects() {
+    let current = |domain| {
+        let mut objects = MaybeUninit::uninit();
+        // SAFETY: the getter fills its argument.
+        unsafe {
             GET_OBJECTS.get()(domain, objects.as_mut_ptr());
             objects.assume_init()
-        });
-        let mut arenas = MaybeUninit::uninit();
-        GET_ARENAS.get()(arenas.as_mut_ptr());
-        let Inner(objects, arenas) = INNER.get_or_init(|| Inner(objects, arenas.assume_init()));
-        for (domain, inner) in DOMAINS.into_iter().zip(objects) {
-            let context = std::ptr::from_ref(inner).cast_mut().cast();
-            SET_OBJECTS.get()(domain, &Objects { context, malloc, calloc, realloc, free });
         }
-        let context = std::ptr::from_ref(arenas).cast_mut().cast();
-        SET_ARENAS.get()(&Arenas { context, allocate: allocate_arena, free: free_arena });
+    };
+    let Inner(tables) = OBJECTS.get_or_init(|| Inner(DOMAINS.map(current)));
+    for (domain, inner) in DOMAINS.into_iter().zip(tables) {
+        let context = std::ptr::from_ref(inner).cast_mut().cast();
+        // SAFETY: Python allows a table that passes every call on to be set at any time.
+        unsafe { SET_OBJECTS.get()(domain, &Objects { context, malloc, calloc, realloc, free }) };
     }
 }
 
@@ -90,7 +100,7 @@ fn seen(object: *mut u8, size: usize) -> *mut u8 {
 macro_rules! wrappers {
     ($($name:ident($inner:ident: $table:ty $(, $parameter:ident: $type:ty)*) -> $result:ty $body:block)*) => {$(
         unsafe extern "C" fn $name(context: Context $(, $parameter: $type)*) -> $result {
-            // SAFETY: the context is a table in `INNER`, and the call is Python's own, passed on.
+            // SAFETY: the context is one of the tables above, and the call is Python's own, passed on.
             unsafe {
                 let $inner = &*context.cast::<$table>();
                 $body
@@ -116,6 +126,9 @@ wrappers! {
         (inner.free)(inner.context, object)
     }
     allocate_arena(inner: Arenas, size: usize) -> *mut u8 {
+        if OBJECTS.get().is_none() {
+            wrap_objects();
+        }
         thread::current().taking_arena.set(true);
         let arena = (inner.allocate)(inner.context, size);
         thread::current().taking_arena.set(false);

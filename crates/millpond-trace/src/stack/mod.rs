@@ -24,12 +24,15 @@ const EMPTY: StackKey = 0;
 
 #[inline(always)]
 pub fn here() -> StackKey {
-    if unwind::has_room() { whole() } else { EMPTY }
+    if unwind::has_room() { whole(python::Reader::of_this_thread()) } else { EMPTY }
+}
+
+pub fn without_python() -> StackKey {
+    if unwind::has_room() { whole(None) } else { EMPTY }
 }
 
 #[inline(never)]
-fn whole() -> StackKey {
-    let python = python::Reader::of_this_thread();
+fn whole(python: Option<python::Reader>) -> StackKey {
     let end = python.as_ref().map_or(0..0, python::Reader::interpreter_loop);
     let trail = &thread::current().trail;
     let hash = trail.follow(end.clone());
