@@ -131,10 +131,23 @@ def run_startup(_: list[Allocator], rounds: int) -> Iterator[Check]:
     yield "added MiB", median(ours[1] - plain[1] for plain, ours in pairs), 4
 
 
+POOL_CASES = ["opencl", "wgpu", "cubecl", "steps", "exit"]
+
+
+def run_pool(case: str, rounds: int) -> Iterator[Check]:
+    for line in peers.output(RELEASE / "pool", case, str(rounds)).splitlines():
+        match line.split("\t"):
+            case ["target", what, figure, most]:
+                yield what, float(figure), float(most)
+            case _:
+                print(line)
+
+
 def main() -> int:
     ordinary, special = cases(), {"exit": run_exit, "startup": run_startup}
     traced = {f"why-{program}": program for program in tracers.PROGRAM_TARGETS}
     known = [*ordinary, *special, *traced, "why-footprint"]
+    known += [f"pool-{case}" for case in POOL_CASES]
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"some of: {', '.join(known)}")
     parser.add_argument("--rounds", type=int, default=3)
@@ -151,6 +164,8 @@ def main() -> int:
             checks = run_case(ordinary[name], allocators, options.rounds)
         elif name in traced:
             checks = tracers.compare(traced[name], options.rounds, options.only)
+        elif name.startswith("pool-"):
+            checks = run_pool(name.removeprefix("pool-"), options.rounds)
         elif name == "why-footprint":
             checks = tracers.footprint(options.rounds)
         else:

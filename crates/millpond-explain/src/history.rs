@@ -1,11 +1,13 @@
 //! A recording arranged for questions: sites grouped by the user's line, each with its curve.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use millpond_record::{Ending, Figures, Frame, Kind, Mode, Moment, Recording, Run, Split};
+use millpond_record::{Ending, Figures, Frame, Kind, Mode, Moment, Pool, Recording, Run, Split};
 
 use crate::blame;
 use crate::finding::Place;
+
+const MAX_POOLS: usize = 8;
 
 pub struct History<'a> {
     recording: &'a Recording,
@@ -104,6 +106,14 @@ impl<'a> History<'a> {
     /// The last moment up to this time, or the first of all.
     pub fn index_at(&self, ms: u64) -> usize {
         self.moments.partition_point(|moment| moment.ms <= ms).saturating_sub(1)
+    }
+
+    /// Each device pool when it held most, and the latest such time.
+    pub fn pools_at_their_peaks(&self) -> Vec<Pool> {
+        let mut all = Vec::from_iter(self.moments.iter().rev().flat_map(|moment| &moment.pools));
+        all.sort_by_key(|pool| std::cmp::Reverse(pool.figures.reserved));
+        let mut seen = HashSet::new();
+        all.into_iter().filter(|pool| seen.insert(&pool.name)).take(MAX_POOLS).cloned().collect()
     }
 
     pub fn peak_split(&self) -> Split {

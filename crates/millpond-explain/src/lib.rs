@@ -12,7 +12,7 @@ pub mod words;
 pub use blame::{is_own, is_python, is_runtime};
 pub use finding::{Cause, Finding, Place};
 pub use millpond_record as record;
-use millpond_record::{Counts, Moment, Recording, Run, Split};
+use millpond_record::{Counts, Moment, Pool, Recording, Run, Split};
 
 use crate::history::History;
 
@@ -25,6 +25,8 @@ pub struct Verdict {
     pub counts: Counts,
     /// The most processes at one time.
     pub processes: u32,
+    /// Device pools, each when it held most.
+    pub pools: Vec<Pool>,
     /// The most important first.
     pub findings: Vec<Finding>,
     /// What was not or could not be seen.
@@ -65,6 +67,7 @@ pub fn explain(recording: &Recording, cut: bool) -> Verdict {
         end: snapshot(history.moments.last()),
         counts: last.map(|moment| moment.counts).unwrap_or_default(),
         processes: recording.moments.iter().map(|moment| moment.processes).max().unwrap_or(0),
+        pools: history.pools_at_their_peaks(),
         findings: causes::find(&history),
         notes: notes::about(&history, cut),
         run: history.run,

@@ -10,6 +10,8 @@ const SHORT_RUN_MS: u64 = 2000;
 
 pub fn about(history: &History, cut: bool) -> Vec<String> {
     let run = &history.run;
+    let has_pools = history.moments.iter().any(|moment| !moment.pools.is_empty());
+    let but = if has_pools { ", except in the pools" } else { "" };
     let notes = [
         (run.mode() == Mode::Outside).then(|| {
             "Seen from outside, live blocks cannot be told from what the allocator holds, and there \
@@ -24,7 +26,7 @@ pub fn about(history: &History, cut: bool) -> Vec<String> {
             )
         }),
         (!run.gpu_driver.is_empty()).then(|| {
-            format!("A GPU driver is loaded ({}). Device memory was not observed.", run.gpu_driver)
+            format!("A GPU driver is loaded ({}). Device memory was not observed{but}.", run.gpu_driver)
         }),
         (!run.unknown_python.is_empty()).then(|| {
             format!(

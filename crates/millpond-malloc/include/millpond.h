@@ -43,6 +43,20 @@ typedef const struct millpond_heap *millpond_heap_fn(uint32_t version);
 
 #define MILLPOND_TRACER_VERSION 1
 
+struct millpond_label {
+    const char *name;
+    uint64_t live;
+};
+
+/* A pool of device buffers. The figures are those of `millpond::PoolStats`. */
+struct millpond_pool {
+    uint64_t id; /* tells it from the process's other pools */
+    const char *name;
+    uint64_t budget, reserved, live, cached, in_flight, backlog, hits, misses, waits;
+    size_t label_count; /* the largest first; eight are kept */
+    const struct millpond_label *labels;
+};
+
 /* For an allocator or a pool that maps its own memory, so that `millpond why` sees its blocks and
  * not its mappings. Look up "millpond_tracer". */
 struct millpond_tracer {
@@ -53,6 +67,8 @@ struct millpond_tracer {
     /* These addresses are the allocator's for good, whatever is mapped there now or later. The
      * verdict calls it `name`; NULL keeps the name of the process's malloc. */
     void (*owns)(const void *start, size_t len, const char *name);
+    /* Call it tens of times a second, and with all figures zero when the pool has gone. */
+    void (*pool)(const struct millpond_pool *pool);
 };
 
 typedef const struct millpond_tracer *millpond_tracer_fn(uint32_t version);

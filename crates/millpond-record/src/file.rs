@@ -111,7 +111,11 @@ fn fits(piece: &Recording, before: &Recording) -> bool {
         && piece.moments.iter().all(|moment| {
             let totals = moment.split.values().chain(moment.counts.values());
             let figures = moment.rows.iter().flat_map(|row| row.figures.values());
-            totals.chain(figures).chain([moment.ms]).all(|value| value < MAX_FIGURE)
+            let pools = moment
+                .pools
+                .iter()
+                .flat_map(|pool| pool.figures.values().chain(pool.labels.values().copied()));
+            totals.chain(figures).chain(pools).chain([moment.ms]).all(|value| value < MAX_FIGURE)
                 && moment.rows.iter().all(|row| (row.site as usize) < sites)
         })
 }

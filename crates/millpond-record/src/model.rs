@@ -1,5 +1,7 @@
 //! A recording's contents. The field numbers are the file's format: add to them, and change none.
 
+use std::collections::BTreeMap;
+
 use prost::{Enumeration, Message};
 
 /// Also a piece of one: a file is a series of these, which merge into the whole.
@@ -131,6 +133,20 @@ pub struct Moment {
     pub rows: Vec<Row>,
     #[prost(uint32, tag = "5")]
     pub processes: u32,
+    #[prost(message, repeated, tag = "6")]
+    pub pools: Vec<Pool>,
+}
+
+/// The device pools of one name, together.
+#[derive(Clone, PartialEq, Message)]
+pub struct Pool {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(message, required, tag = "2")]
+    pub figures: PoolFigures,
+    /// Live bytes.
+    #[prost(btree_map = "string, uint64", tag = "3")]
+    pub labels: BTreeMap<String, u64>,
 }
 
 /// Declares a message of counters, which add up field by field.
@@ -177,6 +193,21 @@ counters! {
         swap = "8",
         /// The part of `live` that forked children have copied by writing to it.
         copied = "9",
+    }
+}
+
+counters! {
+    /// Those of `millpond::PoolStats`.
+    PoolFigures {
+        budget = "1",
+        reserved = "2",
+        live = "3",
+        cached = "4",
+        in_flight = "5",
+        backlog = "6",
+        hits = "7",
+        misses = "8",
+        waits = "9",
     }
 }
 

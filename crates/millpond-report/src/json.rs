@@ -1,6 +1,6 @@
 //! The form that `docs/findings.md` specifies.
 
-use millpond_explain::record::{Ending, Frame, Mode};
+use millpond_explain::record::{Ending, Frame, Mode, Pool};
 use millpond_explain::{Finding, Snapshot, Verdict};
 use serde_json::{Value, json};
 
@@ -34,6 +34,7 @@ pub fn json(verdict: &Verdict) -> String {
         "memory_limit": run.memory_limit,
         "peak": snapshot(&verdict.peak),
         "end": snapshot(&verdict.end),
+        "pools": Vec::from_iter(verdict.pools.iter().map(pool)),
         "totals": {
             "allocations": counts.allocations,
             "allocated": counts.allocated,
@@ -59,6 +60,22 @@ fn snapshot(Snapshot { ms, split }: &Snapshot) -> Value {
         "stacks": split.stacks,
         "unattributed": split.unattributed,
         "swap": split.swap,
+    })
+}
+
+fn pool(Pool { name, figures, labels }: &Pool) -> Value {
+    json!({
+        "name": name,
+        "budget": figures.budget,
+        "reserved": figures.reserved,
+        "live": figures.live,
+        "cached": figures.cached,
+        "in_flight": figures.in_flight,
+        "backlog": figures.backlog,
+        "hits": figures.hits,
+        "misses": figures.misses,
+        "waits": figures.waits,
+        "labels": labels,
     })
 }
 

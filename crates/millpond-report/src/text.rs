@@ -1,6 +1,6 @@
 //! One screen.
 
-use millpond_explain::record::{Ending, Frame, Mode, Run, Split};
+use millpond_explain::record::{Ending, Frame, Mode, Pool, PoolFigures, Run, Split};
 use millpond_explain::words::{file_name, millis, size, time};
 use millpond_explain::{Cause, Finding, Verdict, is_own, is_python, is_runtime};
 
@@ -18,6 +18,10 @@ pub fn text(verdict: &Verdict) -> String {
     }
     table(verdict, &mut screen);
     screen.line("");
+    for pool in &verdict.pools {
+        screen.paragraph("  ", &of_pool(pool));
+        screen.line("");
+    }
     if verdict.is_healthy() {
         screen.paragraph("", all_is_well(verdict));
         screen.line("");
@@ -121,6 +125,20 @@ fn table(verdict: &Verdict, screen: &mut Screen) {
             screen.line(&format!("  {name:28}{peak:>16}{end:>14}"));
         }
     }
+}
+
+fn of_pool(Pool { name, figures, labels }: &Pool) -> String {
+    let PoolFigures { budget, reserved, live, cached, in_flight, hits, misses, waits, .. } =
+        *figures;
+    let [budget, reserved, live, cached, in_flight] =
+        [budget, reserved, live, cached, in_flight].map(size);
+    let named = labels.iter().filter(|(label, _)| !label.is_empty());
+    let named = Vec::from_iter(named.map(|(label, &bytes)| format!("{label} {}", size(bytes))));
+    let labels = if named.is_empty() { String::new() } else { format!(" ({})", named.join(", ")) };
+    format!(
+        "The pool on {name} peaked at {reserved} of its {budget}: {live} live{labels}, {cached} \
+         cached, {in_flight} in flight. It had {hits} hits, {misses} misses and {waits} waits."
+    )
 }
 
 fn marked(bytes: u64, estimated: bool) -> String {

@@ -60,8 +60,14 @@ impl FromStr for Size {
     fn from_str(text: &str) -> Result<Self, SizeError> {
         #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
         let total = || crate::os::Limits::of_this_process().total();
-        #[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
+        #[cfg(all(target_os = "linux", not(target_pointer_width = "64")))]
         let total = || None;
+        #[cfg(not(target_os = "linux"))]
+        let total = || {
+            let mut system = sysinfo::System::new();
+            system.refresh_memory();
+            usize::try_from(system.total_memory()).ok().filter(|&total| total > 0)
+        };
         Self::parse(text, total)
     }
 }

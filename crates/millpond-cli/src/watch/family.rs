@@ -8,6 +8,7 @@ use super::Clock;
 use super::door::Arrival;
 use super::files::Files;
 use super::kernel::{self, Stat};
+use super::pools;
 use super::process::{Fork, Process};
 use super::sites::Sites;
 use super::survey::{Job, Survey};
@@ -164,7 +165,15 @@ impl Family {
             self.run.exit_began_ms = None;
         }
         split += self.files.split(self.processes.values(), &mut self.sites);
-        Moment { ms, split, counts, rows: Vec::new(), processes: self.processes.len() as u32 }
+        let pools = pools::together(self.processes.values().map(|process| &process.trace.pools));
+        Moment {
+            ms,
+            split,
+            counts,
+            pools,
+            rows: Vec::new(),
+            processes: self.processes.len() as u32,
+        }
     }
 
     pub fn has_moved(&self) -> bool {

@@ -6,6 +6,7 @@ mod files;
 mod kernel;
 mod ledger;
 mod pages;
+mod pools;
 mod process;
 mod scribe;
 mod sites;

@@ -6,6 +6,7 @@ use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 
 use super::ledger::{Claim, Ledger, whole_pages};
+use super::pools::Pools;
 use super::sites::{FrameId, RawFrame, SiteId, Sites, StackId, Text};
 
 /// No address space is larger. An event that says so has been overwritten by the program.
@@ -17,6 +18,7 @@ pub struct Trace {
     pub allocator: String,
     pub unknown_python: Option<String>,
     pub exit: Option<Exit>,
+    pub pools: Pools,
     stacks: FxHashMap<StackKey, (StackId, Option<SiteId>)>,
     lines: FxHashMap<u64, FrameId>,
     calls: FxHashMap<u64, FrameId>,
@@ -117,6 +119,7 @@ impl Trace {
                 self.modules.insert(start..end, module);
             }
             Event::Module { .. } => {}
+            Event::Pool { numbers, names } => _ = self.pools.update(numbers, &text(names)),
             Event::Allocator { path } => self.allocator = allocator_name(&text(path)),
             Event::Python { understood, version } => {
                 self.unknown_python = (!understood).then(|| text(version).into());

@@ -29,9 +29,10 @@ fn judge(cause: &str, source: &Path) -> Option<String> {
     };
     let text = fs::read_to_string(source).unwrap();
     let marked = text.lines().enumerate().find(|(_, line)| line.ends_with(" blamed"));
+    let has_no_line = cause == "unattributed" || said.contains("The pool on ");
     let is_right = match cause {
         "healthy" => verdict["healthy"] == true && said.contains("All is well"),
-        _ => first["cause"] == cause && marked.map_or(cause == "unattributed", is_blamed),
+        _ => first["cause"] == cause && marked.map_or(has_no_line, is_blamed),
     };
     // A buffer that is copied to make it larger does grow.
     let may_grow = ["growth", "churn"].contains(&cause);
@@ -55,5 +56,5 @@ macro_rules! causes {
 
 causes! {
     growth: 3 plateau: 3 allocator: 3 peak: 3 churn: 3 mapped_files: 3 shared_memory: 3
-    copy_on_write: 3 slow_exit: 3 unattributed: 3 healthy: 10
+    backlog: 3 copy_on_write: 3 slow_exit: 3 unattributed: 3 healthy: 10
 }

@@ -133,10 +133,13 @@ fn of_whole_process(history: &History) -> Option<Finding> {
 }
 
 fn growing(history: &History, trend: Trend, advice: String) -> Option<Finding> {
-    let Trend::Growing { since_ms, until_ms, rise, per_second } = trend else { return None };
     let used = history.moments.last()?.split;
-    let room =
-        history.run.memory_limit.checked_sub(used.resident() - used.files.min(used.resident()));
+    growing_towards(history.run.memory_limit, used.anonymous() + used.shared, trend, advice)
+}
+
+pub fn growing_towards(limit: u64, used: u64, trend: Trend, advice: String) -> Option<Finding> {
+    let Trend::Growing { since_ms, until_ms, rise, per_second } = trend else { return None };
+    let room = limit.checked_sub(used);
     let seconds_to_limit = room.map(|room| room as f64 / per_second);
     let mut evidence = format!(
         "It rose by {} a minute from {} to {}, and no plateau was seen.",
@@ -148,7 +151,7 @@ fn growing(history: &History, trend: Trend, advice: String) -> Option<Finding> {
         evidence += " In so short a run, a load that has not finished looks the same.";
     }
     if let Some(seconds) = seconds_to_limit {
-        let limit = size(history.run.memory_limit);
+        let limit = size(limit);
         evidence += &format!(" At that rate the limit of {limit} is reached in {}.", time(seconds));
     }
     Some(Finding {

@@ -6,6 +6,7 @@ mod exit;
 mod growth;
 mod outside_heap;
 mod peak;
+mod pools;
 
 use crate::finding::{Cause, Finding, Place};
 use crate::history::History;
@@ -31,6 +32,10 @@ pub fn find(history: &History) -> Vec<Finding> {
     }
     let mut all = growth::find(history);
     all.extend(peak::find(history, &all));
+    if history.moments.iter().any(|moment| !moment.pools.is_empty()) {
+        all.retain(|finding| !pools::is_inside_one(&finding.place));
+        all.extend(pools::find(history));
+    }
     all.extend(allocator::find(history));
     all.extend(churn::find(history));
     all.extend(outside_heap::find(history));

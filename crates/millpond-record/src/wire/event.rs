@@ -5,6 +5,8 @@ pub const PYTHON_FRAME: u64 = 1 << 63;
 /// Blocks of this size and more are all recorded, and are left out of the tally of live bytes.
 pub const CERTAIN: usize = 1 << 20;
 
+pub const POOL_FIGURES: usize = 9;
+
 /// The hash of a stack's frames.
 pub type StackKey = u64;
 
@@ -82,6 +84,12 @@ pub enum Event<'a> {
         bias: u64,
         path: &'a [u8],
     },
+    /// An id, the figures and each label's bytes; and the names of the pool and its labels, each
+    /// before a zero.
+    Pool {
+        numbers: &'a [u64],
+        names: &'a [u8],
+    },
     /// The library that `malloc` comes from.
     Allocator {
         path: &'a [u8],
@@ -121,6 +129,7 @@ impl<'a> Event<'a> {
             }
             Self::Line { key, line, names } => write((10, &[key, line], names)),
             Self::Module { start, end, bias, path } => write((11, &[start, end, bias], path)),
+            Self::Pool { numbers, names } => write((14, numbers, names)),
             Self::Allocator { path } => write((12, &[], path)),
             Self::Python { understood, version } => write((13, &[understood.into()], version)),
         }
@@ -153,6 +162,7 @@ impl<'a> Event<'a> {
             (11, &[start, end, bias]) => Self::Module { start, end, bias, path: text },
             (12, []) => Self::Allocator { path: text },
             (13, &[understood]) => Self::Python { understood: understood != 0, version: text },
+            (14, numbers) => Self::Pool { numbers, names: text },
             _ => return None,
         })
     }

@@ -2,7 +2,8 @@
 
 use std::ffi::{CStr, c_char};
 
-use millpond_record::wire::{Event, Owner};
+use arrayvec::ArrayVec;
+use millpond_record::wire::{Event, Owner, POOL_FIGURES};
 
 use crate::provider::Footprint;
 use crate::{link, observe, thread};
@@ -13,9 +14,25 @@ struct Tracer {
     allocated: extern "C" fn(*const u8, usize),
     freeing: extern "C" fn(*const u8, usize),
     owns: unsafe extern "C" fn(*const u8, usize, *const c_char),
+    pool: unsafe extern "C" fn(&Pool),
 }
 
-static TRACER: Tracer = Tracer { version: 1, allocated, freeing, owns };
+#[repr(C)]
+struct Pool {
+    id: u64,
+    name: *const c_char,
+    figures: [u64; POOL_FIGURES],
+    label_count: usize,
+    labels: *const Label,
+}
+
+#[repr(C)]
+struct Label(*const c_char, u64);
+
+const MAX_LABELS: usize = 8;
+const MAX_NAME: usize = 63;
+
+static TRACER: Tracer = Tracer { version: 1, allocated, freeing, owns, pool };
 
 #[unsafe(no_mangle)]
 extern "C" fn millpond_tracer(version: u32) -> Option<&'static Tracer> {
@@ -39,4 +56,19 @@ unsafe extern "C" fn owns(start: *const u8, len: usize, name: *const c_char) {
         link::send(&event);
         name.inspect(|path| link::send(&Event::Allocator { path }));
     });
+}
+
+unsafe extern "C" fn pool(pool: &Pool) {
+    let mut numbers = ArrayVec::<u64, { 1 + POOL_FIGURES + MAX_LABELS }>::new();
+    let mut names = ArrayVec::<u8, { (1 + MAX_LABELS) * (MAX_NAME + 1) }>::new();
+    // SAFETY: the header asks for that many labels, and for C strings.
+    unsafe {
+        let labels = || (0..pool.label_count.min(MAX_LABELS)).map(|index| &*pool.labels.add(index));
+        numbers
+            .extend([pool.id].into_iter().chain(pool.figures).chain(labels().map(|label| label.1)));
+        for name in [pool.name].into_iter().chain(labels().map(|label| label.0)) {
+            names.extend(CStr::from_ptr(name).to_bytes().iter().copied().take(MAX_NAME).chain([0]));
+        }
+    }
+    thread::current().enter(|| link::send(&Event::Pool { numbers: &numbers, names: &names }));
 }

@@ -65,11 +65,18 @@ impl<S> Extents<S> {
 }
 
 impl<S: DerefMut<Target = [Node]>> Extents<S> {
-    /// Sets the managed range, once.
-    pub fn seed(&mut self, span: Span, kind: Kind) {
-        assert_eq!(self.count, 0);
+    /// Adds a range, whose extents never merge with another's. The id is its first extent's for good.
+    pub fn seed(&mut self, span: Span, kind: Kind) -> Id {
         let id = self.create(Node { span, ..Node::default() });
-        self.give(id, kind);
+        self.give(id, kind).id
+    }
+
+    /// Removes a range that is one free extent.
+    pub fn uproot(&mut self, id: Id) {
+        let Node { kind, before, after, .. } = *self.node(id);
+        assert!(before.is_none() && after.is_none());
+        self.unlist(id, kind.expect("the extent is free"));
+        self.recycle(id);
     }
 
     pub fn capacity(&self) -> usize {
@@ -198,7 +205,11 @@ impl<S: DerefMut<Target = [Node]>> Extents<S> {
         }
         let node = self.node_mut(id);
         (node.span.end, node.after) = (span.end, after);
-        self.node_mut(later).bin_next = self.recycled.replace(later);
+        self.recycle(later);
+    }
+
+    fn recycle(&mut self, id: Id) {
+        self.node_mut(id).bin_next = self.recycled.replace(id);
         self.count -= 1;
     }
 

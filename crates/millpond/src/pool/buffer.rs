@@ -1,0 +1,82 @@
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use super::shared::Shared;
+use super::slabs::Piece;
+use super::state::Grant;
+use super::timeline::{Queues, Tick};
+use crate::backend::{Backend, Place};
+
+/// Device memory that returns to its [`Pool`](crate::Pool) when dropped. Drop it as soon as its last
+/// command has been enqueued: the pool knows what may still be running.
+///
+/// Its contents at first are whatever was there.
+// Boxed, so that a leak checker finds the box of a buffer that is leaked, with the leaker's stack.
+pub struct Buffer<B: Backend>(pub(super) Box<Lease<B>>);
+
+pub(super) struct Lease<B: Backend> {
+    /// Given up before the piece, so that only the pool ever drops the last reference.
+    memory: Option<Arc<B::Memory>>,
+    pub shared: Arc<Shared<B>>,
+    piece: Piece,
+    len: usize,
+    label: u16,
+    /// The queue that it was allocated on, whose work up to `busy_until` may be its last owner's.
+    pub home: usize,
+    pub busy_until: Tick,
+    /// The bits of [`Queues`] that it has been used on.
+    pub users: AtomicU64,
+}
+
+impl<B: Backend> Buffer<B> {
+    #[inline]
+    pub(super) fn new(shared: Arc<Shared<B>>, home: usize, len: usize, grant: Grant<B>) -> Self {
+        let Grant { piece, memory, busy_until, label } = grant;
+        let (memory, users) = (Some(memory), AtomicU64::new(Queues::only(home).0));
+        Self(Box::new(Lease { memory, shared, piece, len, label, home, busy_until, users }))
+    }
+
+    /// The bytes that were asked for.
+    pub fn len(&self) -> usize {
+        self.0.len
+    }
+
+    /// Whether no bytes were asked for.
+    pub fn is_empty(&self) -> bool {
+        self.0.len == 0
+    }
+
+    /// Counts it under another label from now on.
+    pub fn relabel(&mut self, label: &'static str) {
+        let lease = &mut *self.0;
+        lease.label = lease.shared.lock().relabel(lease.len, lease.label, label);
+    }
+
+    /// For a back end's own use. [`Queue::place`](crate::Queue::place) also keeps the order.
+    pub(crate) fn start(&self) -> Place<'_, B> {
+        Place {
+            memory: self.0.memory.as_ref().expect("it is not being dropped"),
+            offset: self.0.piece.offset,
+        }
+    }
+}
+
+impl<B: Backend> Drop for Lease<B> {
+    #[inline]
+    fn drop(&mut self) {
+        self.memory = None;
+        let mut state = self.shared.lock();
+        state.free(self.piece, self.len, self.label, Queues(*self.users.get_mut()));
+        if state.is_over_cache_limit() {
+            let eviction = state.evict_down_to_cache_limit();
+            drop(state);
+            self.shared.release(eviction);
+        }
+    }
+}
+
+impl<B: Backend> std::fmt::Debug for Buffer<B> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Buffer").field("len", &self.len()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,25 @@
+"""Installs from conda-forge each CPython that the tracer is tested with, and a Rust for macOS."""
+
+import asyncio
+import sys
+from pathlib import Path
+
+import rattler
+
+# The tracer does not know 3.9.
+PYTHONS = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"]
+WANTED = {f"pythons/{version}": [f"python={version}"] for version in PYTHONS}
+WANTED["rust-for-macos"] = ["rust", "rust-std-aarch64-apple-darwin"]
+
+
+async def install(target: Path) -> None:
+    machine = rattler.VirtualPackage.detect()
+    for name, wanted in WANTED.items():
+        done = target / name / "installed"
+        if not done.exists():
+            packages = await rattler.solve(["conda-forge"], wanted, virtual_packages=machine)
+            await rattler.install(packages, target / name, show_progress=False)
+            done.touch()
+
+
+asyncio.run(install(Path(sys.argv[1]).resolve()))
