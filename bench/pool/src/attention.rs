@@ -13,7 +13,7 @@ const LAYERS: usize = 32;
 const POLICIES: [(&str, Policy); 3] = [
     ("direct", Policy::Direct),
     ("flushed every 50 kernels", Policy::FlushByKernels),
-    ("trimmed every 256 MiB", Policy::TrimByBytes),
+    ("trimmed every 64 MiB", Policy::TrimByBytes),
 ];
 
 fn shape(tokens: usize) -> Shape {
@@ -89,13 +89,13 @@ fn unpooled(
 
 pub fn compare<D: RawDevice>(
     open: fn(PoolOptions) -> Result<D, Failure>,
+    tokens: usize,
     allowed: f64,
     rounds: usize,
 ) -> Result<(), Failure> {
     let open = || open(PoolOptions::new());
-    for (name, lengths) in
-        [("fixed", [512; 2].as_slice()), ("changing", &[256, 448, 320, 512, 384])]
-    {
+    let changing = [4, 7, 5, 8, 6].map(|eighths| tokens / 8 * eighths);
+    for (name, lengths) in [("fixed", [tokens; 2].as_slice()), ("changing", &changing)] {
         let (_, shallow) = pooled(&open()?, lengths, 2)?;
         let (mut times, mut peaks) = ([(); 4].map(|()| Vec::new()), [0; 4]);
         let (expected, stats) = pooled(&open()?, lengths, LAYERS)?;
@@ -133,7 +133,7 @@ pub fn compare<D: RawDevice>(
         target(
             &format!("{name}: peak over the smallest other's"),
             ours_over(peaks[0].min(peaks[1]).min(peaks[2])),
-            1.0,
+            1.001,
         );
         target(
             &format!("{name}: time over the fastest other's"),

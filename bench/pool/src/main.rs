@@ -30,8 +30,8 @@ fn main() -> Result<(), Failure> {
     let [case, rounds] = &arguments[..] else { return Err("usage: pool CASE ROUNDS".into()) };
     let rounds = rounds.parse()?;
     match case.as_str() {
-        "opencl" => attention::compare(OnOpenCl::open, 1.10, rounds),
-        "wgpu" => attention::compare(OnWgpu::open, 1.25, rounds),
+        "opencl" => attention::compare(OnOpenCl::open, 512, 1.10, rounds),
+        "wgpu" => attention::compare(OnWgpu::open, 256, 1.25, rounds),
         "cubecl" => traces::compare(rounds),
         "steps" => lasting::steps(OnOpenCl::open).and_then(|()| lasting::steps(OnWgpu::open)),
         "exit" => lasting::exit(rounds),

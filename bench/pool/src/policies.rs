@@ -14,7 +14,7 @@ use crate::kernels::wgpu::OnWgpu;
 
 /// candle's Metal back end submits after this many kernels.
 const KERNELS_PER_FLUSH: usize = 50;
-const BYTES_PER_TRIM: usize = 256 << 20;
+const BYTES_PER_TRIM: usize = 64 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Policy {

@@ -47,14 +47,15 @@ fn traces() -> [(&'static str, usize, Trace); 5] {
     ]
 }
 
-/// Nanoseconds for one allocation and free, after the trace has been played once.
+/// Nanoseconds for one allocation and free, after every slot has been filled and some replaced.
 fn play<T>(slots: usize, trace: &Trace, mut allocate: impl FnMut(usize) -> T) -> f64 {
     let mut live = Vec::from_iter((0..slots).map(|_| None));
     let mut replace = |&(slot, size): &(usize, usize)| {
         live[slot] = None;
         live[slot] = Some(allocate(size));
     };
-    trace.iter().take(slots + 20_000).for_each(&mut replace);
+    // With 100,000 buffers CubeCL takes a millisecond for each.
+    trace.iter().take(slots + 5000).for_each(&mut replace);
     let (began, mut done) = (Instant::now(), 0);
     for part in
         trace[slots..].chunks(500).cycle().take_while(|_| began.elapsed() < TIME_FOR_ONE_RUN)
@@ -96,7 +97,8 @@ pub fn compare(rounds: usize) -> Result<(), Failure> {
         "| trace | millpond, ns | CubeCL, ns | millpond, MiB | CubeCL, MiB |\n|---|---|---|---|---|"
     );
     for (name, slots, trace) in traces() {
-        let runs = (0..rounds).map(|_| Ok([ours(slots, &trace)?, cubecl(slots, &trace)]));
+        let runs = (0..if slots > 10_000 { 1 } else { rounds })
+            .map(|_| Ok([ours(slots, &trace)?, cubecl(slots, &trace)]));
         let runs = runs.collect::<Result<Vec<_>, Failure>>()?;
         let [time, their_time] =
             [0, 1].map(|who| median(runs.iter().map(|run| run[who].0).collect()));

@@ -1,3 +1,4 @@
+use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
@@ -15,8 +16,8 @@ use crate::backend::{Backend, Place};
 pub struct Buffer<B: Backend>(pub(super) Box<Lease<B>>);
 
 pub(super) struct Lease<B: Backend> {
-    /// Given up before the piece, so that only the pool ever drops the last reference.
-    memory: Option<Arc<B::Memory>>,
+    /// The slab's, uncounted: that would be a quarter of an allocation's time.
+    memory: NonNull<B::Memory>,
     pub shared: Arc<Shared<B>>,
     piece: Piece,
     len: usize,
@@ -28,11 +29,16 @@ pub(super) struct Lease<B: Backend> {
     pub users: AtomicU64,
 }
 
+// SAFETY: the pointer stands for a shared reference to a `Memory`, which is `Sync`.
+unsafe impl<B: Backend> Send for Lease<B> {}
+// SAFETY: as above.
+unsafe impl<B: Backend> Sync for Lease<B> {}
+
 impl<B: Backend> Buffer<B> {
     #[inline]
     pub(super) fn new(shared: Arc<Shared<B>>, home: usize, len: usize, grant: Grant<B>) -> Self {
         let Grant { piece, memory, busy_until, label } = grant;
-        let (memory, users) = (Some(memory), AtomicU64::new(Queues::only(home).0));
+        let users = AtomicU64::new(Queues::only(home).0);
         Self(Box::new(Lease { memory, shared, piece, len, label, home, busy_until, users }))
     }
 
@@ -54,17 +60,14 @@ impl<B: Backend> Buffer<B> {
 
     /// For a back end's own use. [`Queue::place`](crate::Queue::place) also keeps the order.
     pub(crate) fn start(&self) -> Place<'_, B> {
-        Place {
-            memory: self.0.memory.as_ref().expect("it is not being dropped"),
-            offset: self.0.piece.offset,
-        }
+        // SAFETY: a slab is released only when it is empty, and `shared` keeps the pool alive.
+        Place { memory: unsafe { self.0.memory.as_ref() }, offset: self.0.piece.offset }
     }
 }
 
 impl<B: Backend> Drop for Lease<B> {
     #[inline]
     fn drop(&mut self) {
-        self.memory = None;
         let mut state = self.shared.lock();
         state.free(self.piece, self.len, self.label, Queues(*self.users.get_mut()));
         if state.is_over_cache_limit() {

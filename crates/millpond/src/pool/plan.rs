@@ -51,13 +51,14 @@ impl<B: Backend> State<B> {
     /// Both this and a shared slab's size follow the pool's, so that a part-filled slab costs little.
     #[inline]
     fn is_small(&self, len: usize) -> bool {
-        self.limits.sub_allocates && len <= (self.tally.peak_live / 256).clamp(64 * KIB, 4 * MIB)
+        self.limits.sub_allocates && len <= (self.tally.peak_live / 256).clamp(64 * KIB, 512 * KIB)
     }
 
     fn slab_for(&self, request: &Request) -> (usize, Tenure) {
         let (len, limits) = (request.len, &self.limits);
         let (roomy, tenure) = if self.is_small(len) {
-            let len = (self.tally.peak_live / 64).clamp(256 * KIB, 16 * MIB);
+            let most = (self.tally.peak_live / 64).clamp(256 * KIB, 16 * MIB);
+            let len = self.slabs.shared_bytes().max(8 * len).clamp(4 * KIB, most);
             (len.min(limits.budget / 16).next_multiple_of(limits.alignment), Tenure::Shared)
         } else {
             // A buffer that grows a little on each step then mostly fits its last place.

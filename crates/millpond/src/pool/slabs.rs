@@ -60,6 +60,7 @@ pub struct Slabs<M> {
     unused: Vec<SlabId>,
     shelves: Vec<Shelf>,
     empty_bytes: usize,
+    shared_bytes: usize,
 }
 
 fn slab_at(offset: Offset) -> SlabId {
@@ -84,7 +85,13 @@ impl<M> std::ops::IndexMut<SlabId> for Slabs<M> {
 
 impl<M> Slabs<M> {
     pub const fn new() -> Self {
-        Self { all: Vec::new(), unused: Vec::new(), shelves: Vec::new(), empty_bytes: 0 }
+        Self {
+            all: Vec::new(),
+            unused: Vec::new(),
+            shelves: Vec::new(),
+            empty_bytes: 0,
+            shared_bytes: 0,
+        }
     }
 
     pub fn add_queue(&mut self) {
@@ -98,6 +105,10 @@ impl<M> Slabs<M> {
 
     pub fn empty_bytes(&self) -> usize {
         self.empty_bytes
+    }
+
+    pub fn shared_bytes(&self) -> usize {
+        self.shared_bytes
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Slab<M>> {
@@ -148,6 +159,7 @@ impl<M> Slabs<M> {
             earlier,
             later,
         });
+        self.shared_bytes += if tenure == Tenure::Shared { len } else { 0 };
         self.list(id, false);
         self.take_from(first, if tenure == Tenure::Sole { span } else { span.prefix(wanted) })
     }
@@ -157,6 +169,7 @@ impl<M> Slabs<M> {
         self.unlist(id);
         let slab = self.all[id.0 as usize].take().expect("the slab exists");
         self.shelves[slab.queue].extents[slab.tenure as usize].uproot(slab.first);
+        self.shared_bytes -= if slab.tenure == Tenure::Shared { slab.len } else { 0 };
         self.unused.push(id);
         slab
     }

@@ -1,5 +1,6 @@
 //! All that the pool's lock guards. Nothing here calls the back end, or drops what is the back end's.
 
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::frugality::Frugality;
@@ -36,7 +37,7 @@ pub struct State<B: Backend> {
 /// What a buffer is made from.
 pub struct Grant<B: Backend> {
     pub piece: Piece,
-    pub memory: Arc<B::Memory>,
+    pub memory: NonNull<B::Memory>,
     pub busy_until: Tick,
     pub label: u16,
 }
@@ -94,7 +95,7 @@ impl<B: Backend> State<B> {
         }
         Grant {
             piece,
-            memory: slab.memory.clone(),
+            memory: NonNull::from(&*slab.memory),
             busy_until: slab.busy_until,
             label: label as u16,
         }
