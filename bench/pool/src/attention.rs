@@ -82,7 +82,7 @@ fn unpooled(
             baseline.launch(kernel, [shape, a, b, &out], items).map(|()| out)
         },
         // SAFETY: it has that size.
-        |x, into| Ok(unsafe { queue.pool().backend().read(queue.raw(), x.start(), into)? }),
+        |x, into| unsafe { Ok(queue.pool().backend().read(queue.raw(), x.start(), into)?) },
     )?;
     Ok((output, baseline.peak()))
 }

@@ -27,7 +27,8 @@ pub enum Policy {
 }
 
 type Memory<D> = <<D as Device>::Backend as Backend>::Memory;
-type Sized<D> = (Memory<D>, usize);
+type Fence<D> = <<D as Device>::Backend as Backend>::Fence;
+type Block<D> = (Memory<D>, usize);
 
 pub trait RawDevice: Device {
     fn launch_raw(
@@ -86,16 +87,16 @@ pub struct Baseline<'a, D: Device> {
 }
 
 struct Books<D: Device> {
-    freed: Vec<Sized<D>>,
-    reusable: Vec<Sized<D>>,
-    in_flight: VecDeque<(<D::Backend as Backend>::Fence, Vec<Sized<D>>)>,
+    freed: Vec<Block<D>>,
+    reusable: Vec<Block<D>>,
+    in_flight: VecDeque<(Fence<D>, Vec<Block<D>>)>,
     kernels: usize,
     fresh: usize,
     bytes: usize,
     peak: usize,
 }
 
-pub struct Tensor<'a, D: Device>(Option<Sized<D>>, &'a Baseline<'a, D>);
+pub struct Tensor<'a, D: Device>(Option<Block<D>>, &'a Baseline<'a, D>);
 
 impl<D: Device> Tensor<'_, D> {
     pub fn start(&self) -> Place<'_, D::Backend> {
@@ -128,7 +129,7 @@ impl<'a, D: RawDevice> Baseline<'a, D> {
 
     pub fn allocate(&'a self, len: usize) -> Result<Tensor<'a, D>, PoolError> {
         let (queue, books) = (self.device.queue(), &mut *self.books.borrow_mut());
-        let (backend, total) = (queue.pool().backend(), |list: &[Sized<D>]| {
+        let (backend, total) = (queue.pool().backend(), |list: &[Block<D>]| {
             list.iter().map(|(_, len)| len).sum::<usize>()
         });
         match self.policy {

@@ -5,6 +5,8 @@ use crate::{Buffer, Pool, PoolError, PoolOptions, Queue};
 
 const MIB: usize = 1 << 20;
 
+type Check<B> = fn(&[Queue<B>]) -> Result<(), PoolError>;
+
 /// Runs all checks, each on a new pool of at most 128 MiB, and panics if one fails.
 ///
 /// `open` gives the back end and one or more of its queues. Give two, and one that is out of order,
@@ -15,7 +17,7 @@ pub fn check<B: Backend>(open: impl Fn() -> (B, Vec<B::Queue>)) {
         let pool = Pool::with_options(backend, PoolOptions::new().budget(budget));
         Vec::from_iter(raw.into_iter().map(|raw| pool.queue(raw).expect("a few queues")))
     };
-    let checks: [(&str, fn(&[Queue<B>]) -> Result<(), PoolError>); 5] = [
+    let checks: [(&str, Check<B>); 5] = [
         ("transfers keep bytes", transfers_keep_bytes),
         ("an upload never overtakes", an_upload_never_overtakes),
         ("no queue reuses early", no_queue_reuses_early),

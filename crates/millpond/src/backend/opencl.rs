@@ -87,9 +87,10 @@ impl OpenCl {
         command: impl FnOnce(cl_command_queue) -> Result<cl_event, cl_int>,
     ) -> Result<(), DeviceError> {
         let needs_barriers = !self.is_in_order(queue);
-        // SAFETY: an empty list has no invalid events.
-        let barrier = || {
-            needs_barriers.then(|| unsafe { queue.enqueue_barrier_with_wait_list(&[]) }).transpose()
+        let barrier = || match needs_barriers {
+            // SAFETY: an empty list has no invalid events.
+            true => unsafe { queue.enqueue_barrier_with_wait_list(&[]) }.map(drop),
+            false => Ok(()),
         };
         barrier()?;
         Event::new(command(queue.get()).map_err(ClError)?);

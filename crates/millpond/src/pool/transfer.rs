@@ -99,9 +99,9 @@ impl<B: Backend> Queue<B> {
         let (shared, start) = (self.shared(), self.prepare(buffer, offset, into.len())?);
         let tick = shared.lock().tick();
         for (index, part) in into.chunks_mut(PART).enumerate() {
+            let from = start.plus(index * PART);
             // SAFETY: the range is checked, and the host cannot write to a borrowed buffer.
-            shared
-                .check(unsafe { shared.backend.read(&self.raw, start.plus(index * PART), part) })?;
+            shared.check(unsafe { shared.backend.read(&self.raw, from, part) })?;
             shared.complete(self.index, tick);
         }
         Ok(())

@@ -21,7 +21,10 @@ fn host_buffers_are_aligned_slices() {
     for len in [0, 1, 100, MIB] {
         let mut buffer = queue.upload(&vec![3; len]).unwrap();
         buffer.as_mut_slice().iter_mut().for_each(|byte| *byte += 1);
-        assert!(buffer.as_slice() == vec![4; len] && buffer.as_slice().as_ptr().addr() % 64 == 0);
+        assert!(
+            buffer.as_slice() == vec![4; len]
+                && buffer.as_slice().as_ptr().addr().is_multiple_of(64)
+        );
     }
 }
 
