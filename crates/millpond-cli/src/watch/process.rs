@@ -24,7 +24,7 @@ pub struct Process {
     pub survey: Survey,
     pub surveyed_ms: Option<u64>,
     /// Its position then.
-    pub surveyed_at: [u64; 2],
+    pub surveyed_at: [u64; 4],
 }
 
 #[derive(Clone, Copy)]
@@ -56,16 +56,17 @@ impl Process {
     }
 
     /// Its resident bytes, and those that it may have copied from its parent, which add none.
-    pub fn position(&self) -> [u64; 2] {
+    pub fn position(&self) -> [u64; 4] {
         let Memory { anonymous, files, shared, .. } = self.memory;
         let copied = self.fork.map_or(0, |_| self.stat.counts.faults * kernel::page());
-        [anonymous + files + shared, copied]
+        [anonymous, files, shared, copied]
     }
 
     pub fn has_moved(&self) -> bool {
-        let far = (self.surveyed_at[0] / 8).max(LEAST_MOVE);
-        let mut both = self.position().into_iter().zip(self.surveyed_at);
-        self.surveyed_ms.is_none() || both.any(|(now, then)| now.abs_diff(then) > far)
+        let [anonymous, files, shared, _] = self.surveyed_at;
+        let far = [anonymous, files, shared, anonymous].map(|bytes| (bytes / 8).max(LEAST_MOVE));
+        let mut all = self.position().into_iter().zip(self.surveyed_at).zip(far);
+        self.surveyed_ms.is_none() || all.any(|((now, then), far)| now.abs_diff(then) > far)
     }
 
     pub fn allocations(&self) -> Counts {

@@ -61,7 +61,10 @@ impl Surveyor {
             true => (last_cost * BURST_SHARE, MAX_SAVED),
             false => (QUIET_GAP, MAX_SAVED / 2),
         };
-        if self.is_busy || now < last + gap || self.paid_off > now + credit * SHARE {
+        // A debt is paid off at half speed, so that the figures never go stale meanwhile.
+        let can_afford =
+            self.paid_off <= now + credit * SHARE || now >= last + last_cost * self.share * 2;
+        if self.is_busy || now < last + gap || !can_afford {
             return;
         }
         let (job, cost) = timed(|| family.begin_survey());

@@ -2,6 +2,7 @@ use std::num::NonZeroU64;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
 use std::time::Duration;
 
+use parking_lot::ReentrantMutex;
 use wgpu::{BufferUsages, ErrorFilter};
 
 use super::{Backend, DeviceError, Place, Properties};
@@ -36,6 +37,9 @@ impl Drop for WgpuMemory {
 pub struct WgpuQueue {
     queue: wgpu::Queue,
     batch: Mutex<Batch>,
+    /// Keeps one batch from overtaking another. The program's callbacks run inside a submission,
+    /// after its commands have been sent, and may submit again.
+    submitting: ReentrantMutex<()>,
 }
 
 #[derive(Debug, Default)]
@@ -47,7 +51,7 @@ struct Batch {
 
 impl From<wgpu::Queue> for WgpuQueue {
     fn from(queue: wgpu::Queue) -> Self {
-        Self { queue, batch: Mutex::default() }
+        Self { queue, batch: Mutex::default(), submitting: ReentrantMutex::new(()) }
     }
 }
 
@@ -123,19 +127,17 @@ impl Wgpu {
         mut batch: MutexGuard<Batch>,
     ) -> Result<(), DeviceError> {
         batch.commands += 1;
-        if batch.commands >= COMMANDS_PER_SUBMISSION {
-            self.send(queue, &mut batch)?;
+        let is_full = batch.commands >= COMMANDS_PER_SUBMISSION;
+        drop(batch);
+        if is_full {
+            self.send(queue)?;
         }
         self.check_not_lost()
     }
 
-    /// The batch stays locked, or a later one could overtake it.
-    fn send(
-        &self,
-        queue: &WgpuQueue,
-        batch: &mut Batch,
-    ) -> Result<wgpu::SubmissionIndex, DeviceError> {
-        let Batch { finished, open, .. } = std::mem::take(batch);
+    fn send(&self, queue: &WgpuQueue) -> Result<wgpu::SubmissionIndex, DeviceError> {
+        let _turn = queue.submitting.lock();
+        let Batch { finished, open, .. } = std::mem::take(&mut *lock(queue));
         let submit = || {
             let last = open.map(wgpu::CommandEncoder::finish);
             queue.queue.submit(finished.into_iter().chain(last))
@@ -176,7 +178,7 @@ impl Backend for Wgpu {
     }
 
     fn submit(&self, queue: &WgpuQueue) -> Result<Self::Fence, DeviceError> {
-        self.send(queue, &mut lock(queue))
+        self.send(queue)
     }
 
     fn wait(&self, fence: &Self::Fence, patience: Duration) -> Result<bool, DeviceError> {

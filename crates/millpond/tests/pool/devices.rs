@@ -78,6 +78,20 @@ fn wgpus_limits_and_its_loss_are_errors() {
 }
 
 #[test]
+fn wgpus_callbacks_may_use_the_pool() {
+    let (device, raw) = wgpu_device();
+    let queue = Pool::new(Wgpu::new(device)).queue(raw.clone().into()).unwrap();
+    let (inner, (sender, results)) = (queue.clone(), std::sync::mpsc::channel());
+    raw.on_submitted_work_done(move || {
+        sender.send(inner.upload(&[1; 64]).and(inner.submit())).unwrap()
+    });
+    // On a thread, so that a deadlock fails the test.
+    let finishing = std::thread::spawn(move || queue.finish());
+    assert_eq!(results.recv_timeout(Duration::from_secs(60)), Ok(Ok(())));
+    finishing.join().unwrap().unwrap();
+}
+
+#[test]
 fn the_examples_agree_with_the_cpu() {
     for name in ["attention", "tokens"] {
         for backend in ["opencl", "wgpu"] {
