@@ -108,10 +108,10 @@ impl<'a> History<'a> {
         self.moments.partition_point(|moment| moment.ms <= ms).saturating_sub(1)
     }
 
-    /// Each device pool when it held most, and the latest such time.
+    /// Each device pool when it held most, and most of that was live.
     pub fn pools_at_their_peaks(&self) -> Vec<Pool> {
         let mut all = Vec::from_iter(self.moments.iter().rev().flat_map(|moment| &moment.pools));
-        all.sort_by_key(|pool| std::cmp::Reverse(pool.figures.reserved));
+        all.sort_by_key(|pool| std::cmp::Reverse((pool.figures.reserved, pool.figures.live)));
         let mut seen = HashSet::new();
         all.into_iter().filter(|pool| seen.insert(&pool.name)).take(MAX_POOLS).cloned().collect()
     }
