@@ -199,8 +199,12 @@ fn slow_release(moments: &[Moment]) -> Option<usize> {
     let freed = high - in_use(last);
     let start = moments.iter().rposition(|moment| in_use(moment) >= high - freed / 50)?;
     let span_ms = last.ms - moments[start].ms;
-    let halfway = moments.iter().find(|moment| moment.ms >= last.ms - span_ms / 2)?;
-    let is_gradual = (freed / 8..freed - freed / 8).contains(&high.saturating_sub(in_use(halfway)));
+    let at_quarter = |quarter: u64| {
+        let ms = moments[start].ms + span_ms * quarter / 4;
+        in_use(&moments[moments.partition_point(|moment| moment.ms < ms)])
+    };
+    let is_gradual =
+        (0..4).all(|quarter| at_quarter(quarter) >= at_quarter(quarter + 1) + freed / 12);
     (freed >= LEAST_BYTES.max(high / 2) && span_ms >= LEAST_MS && is_gradual).then_some(start)
 }
 

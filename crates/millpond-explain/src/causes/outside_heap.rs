@@ -1,5 +1,7 @@
 //! `mapped_files`, `shared_memory`, `copy_on_write` and `unattributed`.
 
+use std::collections::HashMap;
+
 use millpond_record::{Figures, Kind, Mode, Split};
 
 use super::{MIB, matters};
@@ -16,8 +18,17 @@ pub fn find(history: &History) -> impl Iterator<Item = Finding> {
 fn largest<'a>(history: &'a History, kind: Kind) -> Option<(u64, &'a Group<'a>)> {
     let groups = || history.groups.iter().filter(move |group| group.kind == kind);
     let part = |split: &Split| if kind == Kind::File { split.files } else { split.shared };
-    let group = groups().max_by_key(|group| group.most(|at| at.resident))?;
-    let total = groups().map(|group| group.most(|at| at.resident)).fold(0, u64::saturating_add);
+    // A file that was unmapped during a look at the process comes once more, without its stack.
+    let mut by_name = HashMap::new();
+    for group in groups() {
+        let most: &mut u64 = by_name.entry(group.name).or_default();
+        *most = group.most(|at| at.resident).max(*most);
+    }
+    let has_stack = |group: &Group| !history.place(group, |most| most.resident).stack.is_empty();
+    let rank = |group: &Group| (has_stack(group), group.most(|at| at.resident));
+    let (&name, _) = by_name.iter().max_by_key(|&(name, bytes)| (bytes, name))?;
+    let group = groups().filter(|group| group.name == name).max_by_key(|&group| rank(group))?;
+    let total = by_name.into_values().fold(0, u64::saturating_add);
     Some((total.min(history.moments.iter().map(|moment| part(&moment.split)).max()?), group))
 }
 
