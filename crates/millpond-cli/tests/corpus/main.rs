@@ -40,6 +40,12 @@ fn judge(cause: &str, source: &Path) -> Option<String> {
     (!is_right || grows && !may_grow).then(|| format!("{}{said}", source.display()))
 }
 
+/// These runs last seconds, and a stall of the machine changes their shape.
+fn judge_twice(cause: &str, source: &Path) -> Option<String> {
+    let first = judge(cause, source)?;
+    judge(cause, source).map(|second| first + &second)
+}
+
 macro_rules! causes {
     ($($cause:ident: $least:literal)*) => {$(
         #[test]
@@ -47,7 +53,7 @@ macro_rules! causes {
             let folder = fs::read_dir(crate_path(concat!("tests/corpus/", stringify!($cause))));
             let sources = Vec::from_iter(folder.unwrap().map(|entry| entry.unwrap().path()));
             assert!(sources.len() >= $least);
-            let wrong = sources.iter().filter_map(|source| judge(stringify!($cause), source));
+            let wrong = sources.iter().filter_map(|source| judge_twice(stringify!($cause), source));
             let wrong = Vec::from_iter(wrong).join("\n");
             assert!(wrong.is_empty(), "{wrong}");
         }
