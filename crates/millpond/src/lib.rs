@@ -6,6 +6,7 @@
 //!
 //! [`Pool`] is for authors of runtimes, on any 64-bit system. It keeps a device's buffers under one
 //! budget, and reuses them in the order of their queues. [`backend`] has the devices.
+//! [`KvCache`] keeps a language model's keys and values in shared pages from such a pool.
 
 mod size;
 
@@ -16,12 +17,15 @@ struct ManualCompiles;
 #[cfg(all(doctest, feature = "conformance", feature = "opencl", feature = "wgpu"))]
 #[doc = include_str!("../../../docs/pool.md")]
 #[doc = include_str!("../../../docs/backends.md")]
+#[doc = include_str!("../../../docs/kv-cache.md")]
 struct PoolManualCompiles;
 
 pub use size::{Size, SizeError};
 
 #[cfg(target_pointer_width = "64")]
 pub mod backend;
+#[cfg(target_pointer_width = "64")]
+mod kv;
 #[cfg(target_pointer_width = "64")]
 #[cfg_attr(
     not(target_os = "linux"),
@@ -36,6 +40,7 @@ mod tracer;
 #[cfg(target_pointer_width = "64")]
 pub use {
     backend::Backend,
+    kv::{Element, KvCache, KvError, KvPage, KvRoom, KvShape, KvUsage},
     pool::{Buffer, Pool, PoolError, PoolOptions, PoolStats, Queue, Step, Temporary},
 };
 

@@ -145,14 +145,10 @@ impl<B: Backend> State<B> {
         if !victims.is_empty() {
             return Some(Plan::Release(self.evict(victims)));
         }
-        // What a step holds may own buffers.
-        let holding = || {
-            let oldest = |queue: usize| Some((queue, self.queues[queue].held.front()?.0));
-            (0..self.queues.len()).filter_map(oldest).min_by_key(|&(_, tick)| tick)
-        };
         let wait =
             self.fence_that_frees(bytes, |_| true, true).map(|(queue, tick, _)| (queue, tick));
-        match wait.or_else(holding) {
+        // What a step holds may own buffers.
+        match wait.or_else(|| self.oldest_held()) {
             Some((queue, tick)) => Some(Plan::Wait { queue, tick, is_forced: true }),
             None => (self.in_transit > 0).then_some(Plan::LetOthersFinish),
         }

@@ -104,7 +104,7 @@ impl<B: Backend> Shared<B> {
         let (mut refusal, requested) = (None, request.asked);
         loop {
             let mut state = self.lock();
-            state.lost.clone().map_or(Ok(()), Err)?;
+            state.ensure_not_lost()?;
             match state.plan(&request) {
                 Plan::Use(piece) => {
                     state.tally.hits += 1;
@@ -197,7 +197,7 @@ impl<B: Backend> Shared<B> {
     /// it had its work in the queue before the fence.
     pub fn submit(&self, queue: usize) -> Result<Tick, DeviceError> {
         let mut state = self.lock();
-        state.lost.clone().map_or(Ok(()), Err)?;
+        state.ensure_not_lost()?;
         let (tick, timeline) = (state.tick(), &mut state.queues[queue]);
         (timeline.unfenced, timeline.allocations_since_fence) = (0, 0);
         let raw = timeline.queue.clone();
@@ -227,7 +227,7 @@ impl<B: Backend> Shared<B> {
     pub fn wait(&self, queue: usize, tick: Tick, patience: Duration) -> Result<bool, DeviceError> {
         loop {
             let state = self.lock();
-            state.lost.clone().map_or(Ok(()), Err)?;
+            state.ensure_not_lost()?;
             let timeline = &state.queues[queue];
             let (has_passed, fence) = (timeline.completed >= tick, timeline.fence_for(tick));
             drop(state);

@@ -231,6 +231,16 @@ impl<B: Backend> State<B> {
         self.evict(self.enough_of(self.idle_slabs(), excess))
     }
 
+    pub fn ensure_not_lost(&self) -> Result<(), DeviceError> {
+        self.lost.clone().map_or(Ok(()), Err)
+    }
+
+    /// The queue and the tick that the oldest held object or upload waits for.
+    pub fn oldest_held(&self) -> Option<(usize, Tick)> {
+        let oldest = |queue: usize| Some((queue, self.queues[queue].held.front()?.0));
+        (0..self.queues.len()).filter_map(oldest).min_by_key(|&(_, tick)| tick)
+    }
+
     pub fn stats(&self) -> PoolStats {
         let (mut cached, mut in_flight) = (0, self.pending_bytes);
         for slab in self.slabs.iter() {

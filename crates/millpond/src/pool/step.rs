@@ -51,7 +51,7 @@ impl<B: Backend> Queue<B> {
     pub fn step(&self) -> Result<Step<'_, B>, PoolError> {
         loop {
             let mut state = self.shared().lock();
-            state.lost.clone().map_or(Ok(()), Err)?;
+            state.ensure_not_lost()?;
             let timeline = &mut state.queues[self.index];
             let completed = timeline.completed;
             timeline.steps.retain(|&end| end > completed);

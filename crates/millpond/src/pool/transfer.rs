@@ -14,13 +14,18 @@ const PART: usize = 8 << 20;
 const LEAST_STAGED: usize = 4 << 10;
 
 impl<B: Backend> Queue<B> {
-    fn prepare<'a>(
+    pub(crate) fn transfer_unit(&self) -> usize {
+        self.shared().properties.transfer_unit
+    }
+
+    /// Checks a range for a transfer, and waits for the buffer's other queues.
+    pub(crate) fn prepare<'a>(
         &self,
         buffer: &'a Buffer<B>,
         offset: usize,
         len: usize,
     ) -> Result<Place<'a, B>, PoolError> {
-        let (size, unit) = (buffer.len(), self.shared().properties.transfer_unit);
+        let (size, unit) = (buffer.len(), self.transfer_unit());
         if offset > size || len > size - offset {
             return Err(PoolError::OutOfBounds { offset, len, size });
         }
@@ -76,12 +81,8 @@ impl<B: Backend> Queue<B> {
     fn make_room_to_stage(&self) -> Result<Vec<u8>, PoolError> {
         loop {
             let mut state = self.shared().lock();
-            let queues = state.queues.iter().enumerate();
-            let firsts =
-                queues.filter_map(|(queue, timeline)| Some((timeline.held.front()?.0, queue)));
-            let Some((tick, queue)) =
-                firsts.min().filter(|_| state.staged_bytes + PART > MAX_STAGED)
-            else {
+            let is_full = state.staged_bytes + PART > MAX_STAGED;
+            let Some((queue, tick)) = state.oldest_held().filter(|_| is_full) else {
                 return Ok(state.spare_staging.pop().unwrap_or_default());
             };
             drop(state);
