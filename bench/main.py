@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from statistics import median
 
+import kv_cache
 import measure
 import peers
 import tracers
@@ -146,7 +147,7 @@ def run_pool(case: str, rounds: int) -> Iterator[Check]:
 def main() -> int:
     ordinary, special = cases(), {"exit": run_exit, "startup": run_startup}
     traced = {f"why-{program}": program for program in tracers.PROGRAM_TARGETS}
-    known = [*ordinary, *special, *traced, "why-footprint"]
+    known = [*ordinary, *special, *traced, "why-footprint", *kv_cache.CASES]
     known += [f"pool-{case}" for case in POOL_CASES]
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"some of: {', '.join(known)}")
@@ -166,6 +167,8 @@ def main() -> int:
             checks = tracers.compare(traced[name], options.rounds, options.only)
         elif name.startswith("pool-"):
             checks = run_pool(name.removeprefix("pool-"), options.rounds)
+        elif name in kv_cache.CASES:
+            checks = kv_cache.CASES[name](options.rounds)
         elif name == "why-footprint":
             checks = tracers.footprint(options.rounds)
         else:

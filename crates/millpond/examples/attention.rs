@@ -7,7 +7,7 @@
 mod kernels;
 
 use kernels::{Device, Failure, Shape};
-use millpond::{PoolError, PoolOptions, Size};
+use millpond::Size;
 
 const LAYERS: usize = 32;
 const SHAPE: Shape = Shape { heads: 4, queries: 256, keys: 256, width: 16 };
@@ -15,15 +15,10 @@ const SHAPE: Shape = Shape { heads: 4, queries: 256, keys: 256, width: 16 };
 fn run(device: impl Device) -> Result<(), Failure> {
     let (queue, input) = (device.queue(), kernels::made_up_input(SHAPE));
     let shape = queue.upload(&SHAPE.bytes())?;
-    let apply = |kernel: &str, a: &_, b: &_| {
-        let (numbers, items) = SHAPE.size_of(kernel);
-        let out = queue.allocate(numbers * 4)?;
-        device.launch(kernel, [&shape, a, b, &out], items)?;
-        Ok::<_, PoolError>(out)
-    };
+    let apply = device.applying(SHAPE, &shape);
     let mut x = queue.upload(bytemuck::cast_slice(&input))?;
     for _ in 0..LAYERS {
-        x = kernels::layer(apply, &x)?;
+        x = kernels::layer(&apply, &x)?;
     }
     let mut output = vec![0f32; input.len()];
     queue.read(&x, 0, bytemuck::cast_slice_mut(&mut output))?;
@@ -40,9 +35,5 @@ fn run(device: impl Device) -> Result<(), Failure> {
 }
 
 fn main() -> Result<(), Failure> {
-    match std::env::args().nth(1).unwrap_or_default().to_lowercase().as_str() {
-        "opencl" => run(kernels::opencl::OnOpenCl::open(PoolOptions::new())?),
-        "wgpu" => run(kernels::wgpu::OnWgpu::open(PoolOptions::new())?),
-        _ => Err("name a back end: opencl or wgpu".into()),
-    }
+    kernels::on_named_backend(run, run)
 }

@@ -1,4 +1,5 @@
-//! A token loop, with a step for each token. Memory and the count of objects stay flat.
+//! A token loop, with a step for each token. Its kernels read a KV cache in place, through the page
+//! table. Memory grows by the cache's pages, and by nothing else.
 //!
 //! ```sh
 //! cargo run --release --all-features --example tokens -- opencl   # or wgpu
@@ -7,47 +8,52 @@
 mod kernels;
 
 use kernels::{Device, Failure, Shape};
-use millpond::{PoolError, PoolOptions};
+use millpond::{Element, KvCache, KvShape};
 
 const LAYERS: usize = 4;
 const WHOLE: Shape = Shape { heads: 4, queries: 200, keys: 200, width: 16 };
-const TOKEN: usize = WHOLE.heads * WHOLE.width;
+const TOKEN_BYTES: usize = WHOLE.heads * WHOLE.width * 4;
 
 fn run(device: impl Device) -> Result<(), Failure> {
     let (queue, input) = (device.queue(), kernels::made_up_input(WHOLE));
-    let for_all_tokens = |label| queue.allocate_as(label, input.len() * 4);
-    let caches = (0..LAYERS).map(|_| Ok([for_all_tokens("keys")?, for_all_tokens("values")?]));
-    let mut caches = caches.collect::<Result<Vec<_>, PoolError>>()?;
-    let mut outputs = for_all_tokens("outputs")?;
+    // Each page costs two launches.
+    let cache = KvShape::new(LAYERS, WHOLE.heads, WHOLE.width, Element::F32).with_page_tokens(64);
+    let mut cache = KvCache::new(queue, cache)?;
+    let mut outputs = queue.allocate_as("outputs", input.len() * 4)?;
 
-    for (position, token) in input.chunks(TOKEN).enumerate() {
+    for (position, token) in bytemuck::cast_slice(&input).chunks(TOKEN_BYTES).enumerate() {
         let step = queue.step()?;
         let shape = Shape { queries: 1, keys: position + 1, ..WHOLE };
         let shape_on_device = step.upload(&shape.bytes())?;
-        let apply = |kernel: &str, a: &_, b: &_| {
-            let (numbers, items) = shape.size_of(kernel);
-            let out = queue.allocate(numbers * 4)?;
-            device.launch(kernel, [&shape_on_device, a, b, &out], items)?;
-            Ok::<_, PoolError>(out)
-        };
-        let append =
-            |all: &mut _, one: &_| queue.copy((one, 0), (all, position * TOKEN * 4), TOKEN * 4);
-        let mut x = queue.upload(bytemuck::cast_slice(token))?;
-        for [keys, values] in &mut caches {
+        let apply = device.applying(shape, &shape_on_device);
+        let mut x = queue.upload(token)?;
+        for layer in 0..LAYERS {
             let key = apply("project", &x, &x)?;
-            append(keys, &key)?;
-            append(values, &apply("project", &key, &key)?)?;
-            x = kernels::attend(apply, &x, keys, values)?;
+            cache.append_buffers(layer, &key, &apply("project", &key, &key)?)?;
+
+            let table = Vec::from_iter(cache.page_table(layer, 0..shape.keys)?);
+            let scores = queue.allocate(shape.size_of("scores").0 * 4)?;
+            for page in &table {
+                let entry = step.upload(&shape.bytes_for(&page.positions, page.keys.start))?;
+                let items = shape.heads * page.positions.len();
+                device.launch("scores", [&entry, &x, page.buffer, &scores], items)?;
+            }
+            let weights = kernels::weights_from(&apply, scores)?;
+            let weighed = step.allocate(TOKEN_BYTES)?;
+            for page in &table {
+                let entry = step.upload(&shape.bytes_for(&page.positions, page.values.start))?;
+                device.launch(
+                    "weigh",
+                    [&entry, &weights, page.buffer, &weighed],
+                    shape.inputs(),
+                )?;
+            }
+            x = apply("blend", &x, &weighed)?;
         }
-        append(&mut outputs, &x)?;
-        if position % 50 == 49 {
-            let stats = queue.pool().stats();
-            println!(
-                "token {}: {stats}; {} allocations, {} held",
-                position + 1,
-                stats.allocations,
-                stats.held
-            );
+        queue.copy((&x, 0), (&mut outputs, position * TOKEN_BYTES), TOKEN_BYTES)?;
+        if shape.keys.is_multiple_of(50) {
+            let (stats, usage) = (queue.pool().stats(), cache.usage());
+            println!("Token {}. The cache: {usage}. The pool: {stats}.", shape.keys);
         }
     }
     let mut output = vec![0f32; input.len()];
@@ -59,9 +65,5 @@ fn run(device: impl Device) -> Result<(), Failure> {
 }
 
 fn main() -> Result<(), Failure> {
-    match std::env::args().nth(1).unwrap_or_default().to_lowercase().as_str() {
-        "opencl" => run(kernels::opencl::OnOpenCl::open(PoolOptions::new())?),
-        "wgpu" => run(kernels::wgpu::OnWgpu::open(PoolOptions::new())?),
-        _ => Err("name a back end: opencl or wgpu".into()),
-    }
+    kernels::on_named_backend(run, run)
 }

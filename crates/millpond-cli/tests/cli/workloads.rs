@@ -30,8 +30,8 @@ python_programs!(arrays attention timestep training vision);
 #[test]
 fn candle_preloaded_and_linked() {
     for name in ["attention", "decoder"] {
-        let expected = agrees_with_glibc(&built("release/candle-malloc"), name);
-        assert_eq!(checksum(Command::new(built("release/candle-linked")).arg(name)).0, expected);
+        let expected = agrees_with_glibc(&built("debug/candle-malloc"), name);
+        assert_eq!(checksum(Command::new(built("debug/candle-linked")).arg(name)).0, expected);
     }
 }
 

@@ -2,15 +2,19 @@
 #define KERNEL(name) \
     kernel void name(global const uint4 *shape, global const float *a, global const float *b, global float *out)
 #define SHAPE const uint heads = shape->x, queries = shape->y, keys = shape->z, width = shape->w, i = get_global_id(0)
+// `b` has `count` tokens from position `first`, and they begin at `b[start]`.
+#define PAGE const uint first = shape[1].x, count = shape[1].y, start = shape[1].z
 
 KERNEL(project) { SHAPE; out[i] = 0.9f * a[i ^ 1]; }
 
 KERNEL(scores) {
     SHAPE;
-    uint head = i / keys / queries, q = (i / keys % queries * heads + head) * width, k = (i % keys * heads + head) * width;
+    PAGE;
+    uint row = i / count, head = row / queries;
+    uint q = (row % queries * heads + head) * width, k = start + (i % count * heads + head) * width;
     float sum = 0;
     for (uint d = 0; d < width; d++) sum += a[q + d] * b[k + d];
-    out[i] = sum;
+    out[row * keys + first + i % count] = sum;
 }
 
 KERNEL(scale) { SHAPE; out[i] = a[i] / sqrt((float)width); }
@@ -27,9 +31,10 @@ KERNEL(softmax) {
 
 KERNEL(weigh) {
     SHAPE;
-    uint row = (i / width % heads * queries + i / width / heads) * keys;
-    float sum = 0;
-    for (uint j = 0; j < keys; j++) sum += a[row + j] * b[j * heads * width + i % (heads * width)];
+    PAGE;
+    uint row = (i / width % heads * queries + i / width / heads) * keys + first;
+    float sum = first ? out[i] : 0;
+    for (uint j = 0; j < count; j++) sum += a[row + j] * b[start + j * heads * width + i % (heads * width)];
     out[i] = sum;
 }
 

@@ -1,5 +1,6 @@
 // Tensors are [token][head][width], and scores are [head][query][key].
-struct Shape { heads: u32, queries: u32, keys: u32, width: u32 }
+// `b` has `count` tokens from position `first`, and they begin at `b[start]`.
+struct Shape { heads: u32, queries: u32, keys: u32, width: u32, first: u32, count: u32, start: u32 }
 struct Item { @builtin(global_invocation_id) id: vec3u, @builtin(num_workgroups) groups: vec3u }
 
 @group(0) @binding(0) var<uniform> s: Shape;
@@ -24,13 +25,14 @@ fn project(item: Item) {
 @compute @workgroup_size(64)
 fn scores(item: Item) {
     let i = index(item);
-    if i >= arrayLength(&out) { return; }
-    let head = i / s.keys / s.queries;
-    let q = (i / s.keys % s.queries * s.heads + head) * s.width;
-    let k = (i % s.keys * s.heads + head) * s.width;
+    let row = i / s.count;
+    let head = row / s.queries;
+    if head >= s.heads { return; }
+    let q = (row % s.queries * s.heads + head) * s.width;
+    let k = s.start + (i % s.count * s.heads + head) * s.width;
     var sum = 0.0;
     for (var d = 0u; d < s.width; d++) { sum += a[q + d] * b[k + d]; }
-    out[i] = sum;
+    out[row * s.keys + s.first + i % s.count] = sum;
 }
 
 @compute @workgroup_size(64)
@@ -62,10 +64,10 @@ fn softmax(item: Item) {
 fn weigh(item: Item) {
     let i = index(item);
     if i >= arrayLength(&out) { return; }
-    let row = (i / s.width % s.heads * s.queries + i / s.width / s.heads) * s.keys;
+    let row = (i / s.width % s.heads * s.queries + i / s.width / s.heads) * s.keys + s.first;
     let token = s.heads * s.width;
-    var sum = 0.0;
-    for (var j = 0u; j < s.keys; j++) { sum += a[row + j] * b[j * token + i % token]; }
+    var sum = select(out[i], 0.0, s.first == 0u);
+    for (var j = 0u; j < s.count; j++) { sum += a[row + j] * b[s.start + j * token + i % token]; }
     out[i] = sum;
 }
 

@@ -4,10 +4,13 @@
 pub mod opencl;
 pub mod wgpu;
 
+use std::ops::Range;
+
 use millpond::backend::Backend;
-use millpond::{Buffer, PoolError, Queue};
+use millpond::{Buffer, PoolError, PoolOptions, Queue};
 
 pub type Failure = Box<dyn std::error::Error>;
+type Tensor<D> = Buffer<<D as Device>::Backend>;
 pub const KERNELS: [&str; 7] = ["project", "scores", "scale", "mask", "softmax", "weigh", "blend"];
 
 pub trait Device {
@@ -22,6 +25,20 @@ pub trait Device {
         buffers: [&Buffer<Self::Backend>; 4],
         items: usize,
     ) -> Result<(), PoolError>;
+
+    /// A function that runs a kernel on two inputs, into a new buffer.
+    fn applying(
+        &self,
+        shape: Shape,
+        on_device: &Tensor<Self>,
+    ) -> impl Fn(&str, &Tensor<Self>, &Tensor<Self>) -> Result<Tensor<Self>, PoolError> {
+        move |kernel, a, b| {
+            let (numbers, items) = shape.size_of(kernel);
+            let out = self.queue().allocate(numbers * 4)?;
+            self.launch(kernel, [on_device, a, b, &out], items)?;
+            Ok(out)
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -33,10 +50,16 @@ pub struct Shape {
 }
 
 impl Shape {
+    /// For kernels that have all keys in one buffer.
     pub fn bytes(self) -> Vec<u8> {
-        [self.heads, self.queries, self.keys, self.width]
-            .map(|size| (size as u32).to_ne_bytes())
-            .concat()
+        self.bytes_for(&(0..self.keys), 0)
+    }
+
+    /// For `scores` and `weigh`, on the tokens at `positions`, which lie at `offset` in their buffer.
+    pub fn bytes_for(self, positions: &Range<usize>, offset: usize) -> Vec<u8> {
+        let page = [positions.start, positions.len(), offset / 4, 0];
+        let numbers = [[self.heads, self.queries, self.keys, self.width], page].concat();
+        numbers.into_iter().flat_map(|number| (number as u32).to_ne_bytes()).collect()
     }
 
     pub fn inputs(self) -> usize {
@@ -56,23 +79,27 @@ impl Shape {
 
 /// `apply` runs a kernel on two inputs, into a new tensor. Each temporary is dropped as soon as its
 /// last kernel has been enqueued, long before that has run.
-pub fn attend<T, E>(
-    apply: impl Fn(&str, &T, &T) -> Result<T, E>,
-    x: &T,
-    keys: &T,
-    values: &T,
-) -> Result<T, E> {
-    let mut scores = apply("scores", x, keys)?;
-    for kernel in ["scale", "mask", "softmax"] {
-        scores = apply(kernel, &scores, &scores)?;
-    }
-    apply("blend", x, &apply("weigh", &scores, values)?)
-}
-
 pub fn layer<T, E>(apply: impl Fn(&str, &T, &T) -> Result<T, E>, x: &T) -> Result<T, E> {
     let keys = apply("project", x, x)?;
     let values = apply("project", &keys, &keys)?;
-    attend(apply, x, &keys, &values)
+    let weights = weights_from(&apply, apply("scores", x, &keys)?)?;
+    apply("blend", x, &apply("weigh", &weights, &values)?)
+}
+
+pub fn weights_from<T, E>(apply: impl Fn(&str, &T, &T) -> Result<T, E>, scores: T) -> Result<T, E> {
+    let kernels = ["scale", "mask", "softmax"];
+    kernels.into_iter().try_fold(scores, |scores, kernel| apply(kernel, &scores, &scores))
+}
+
+pub fn on_named_backend(
+    on_opencl: fn(opencl::OnOpenCl) -> Result<(), Failure>,
+    on_wgpu: fn(wgpu::OnWgpu) -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    match std::env::args().nth(1).unwrap_or_default().to_lowercase().as_str() {
+        "opencl" => on_opencl(opencl::OnOpenCl::open(PoolOptions::new())?),
+        "wgpu" => on_wgpu(wgpu::OnWgpu::open(PoolOptions::new())?),
+        _ => Err("name a back end: opencl or wgpu".into()),
+    }
 }
 
 pub fn made_up_input(shape: Shape) -> Vec<f32> {

@@ -41,17 +41,20 @@ fn the_simulated_device_conforms() {
 
 #[test]
 fn opencl_conforms() {
-    check(|| {
-        let device = Device::new(get_all_devices(CL_DEVICE_TYPE_ALL).unwrap()[0]);
-        let context = Context::from_device(&device).unwrap();
-        #[allow(deprecated)]
-        let queues = [0, 0, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE]
-            .map(|flags| CommandQueue::create_default(&context, flags).unwrap());
-        (OpenCl::new(context).unwrap(), queues.into())
-    });
+    check(opencl_device);
 }
 
-fn wgpu_device() -> (wgpu::Device, wgpu::Queue) {
+/// The last queue is out of order.
+pub fn opencl_device() -> (OpenCl, Vec<CommandQueue>) {
+    let device = Device::new(get_all_devices(CL_DEVICE_TYPE_ALL).unwrap()[0]);
+    let context = Context::from_device(&device).unwrap();
+    #[allow(deprecated)]
+    let queues = [0, 0, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE]
+        .map(|flags| CommandQueue::create_default(&context, flags).unwrap());
+    (OpenCl::new(context).unwrap(), queues.into())
+}
+
+pub fn wgpu_device() -> (wgpu::Device, wgpu::Queue) {
     let instance = wgpu::Instance::default();
     let adapter = pollster::block_on(instance.request_adapter(&Default::default())).unwrap();
     pollster::block_on(adapter.request_device(&Default::default())).unwrap()

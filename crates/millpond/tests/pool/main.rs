@@ -3,6 +3,7 @@
 mod bounds;
 mod devices;
 mod exit;
+mod kv;
 mod order;
 mod steps;
 
