@@ -1,13 +1,11 @@
 //! A cache that grows by single tokens: its resident memory, its last appends, and its forks.
 
-use std::time::Instant;
-
 use anyhow::Result;
 use candle_core::DType;
 use millpond_candle::{KvCache, KvShape, element_of};
 
 use crate::decode::LAYERS;
-use crate::{Sizes, pattern, status_mib};
+use crate::{Sizes, median_ms, pattern, status_mib};
 
 const TIMED: usize = 64;
 
@@ -19,9 +17,13 @@ pub fn run(dtype: DType, Sizes { kv_heads, size, tokens, .. }: Sizes) -> Result<
     let before = status_mib("RssAnon")?;
     let mut cache = KvCache::new(KvShape::new(LAYERS, kv_heads, size, element_of(dtype)?))?;
     grow(&mut cache, tokens - TIMED)?;
-    let started = Instant::now();
-    grow(&mut cache, TIMED)?;
-    let append_us = started.elapsed().as_secs_f64() * 1e6 / TIMED as f64;
+    let mut last_appends = || {
+        cache.truncate(tokens - TIMED)?;
+        Ok(grow(&mut cache, TIMED)?)
+    };
+    // The first time is mostly page faults, whose price is the machine's.
+    let [first_us, append_us] = [median_ms(1, &mut last_appends)?, median_ms(25, last_appends)?]
+        .map(|ms| ms * 1000.0 / TIMED as f64);
     let resident = status_mib("RssAnon")? - before;
     let needed = (2 * LAYERS * tokens * kv_heads * size * dtype.size_in_bytes()) as f64 / 1048576.0;
 
@@ -31,7 +33,7 @@ pub fn run(dtype: DType, Sizes { kv_heads, size, tokens, .. }: Sizes) -> Result<
     forks.iter_mut().try_for_each(|fork| grow(fork, 4))?;
     let forked = status_mib("RssAnon")? - before;
     println!(
-        "needed_mib={needed} resident_mib={resident} forked_mib={forked} append_us={append_us}"
+        "needed_mib={needed} resident_mib={resident} forked_mib={forked} first_us={first_us} append_us={append_us}"
     );
     Ok(())
 }

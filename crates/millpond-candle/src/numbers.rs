@@ -1,6 +1,7 @@
 //! Borrowed tensors of any of the three element types, read as `f32`.
 
 use candle_core::{CpuStorage, Layout, Result, bail};
+use fearless_simd::Simd;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use millpond::Element;
@@ -62,7 +63,7 @@ impl<'a> View<'a> {
 
     /// Fills `row` from its first token.
     #[inline(always)]
-    pub fn widen(self, row: &mut [f32]) {
+    pub fn widen(self, simd: impl Simd, row: &mut [f32]) {
         #[inline(always)]
         fn each<T: Copy>(from: &[T], stride: usize, row: &mut [f32], widen: impl Fn(T) -> f32) {
             if stride == 1 {
@@ -76,7 +77,7 @@ impl<'a> View<'a> {
         match self.numbers {
             Numbers::F32(from) => each(&from[start..], stride, row, |number| number),
             Numbers::F16(from) if stride == 1 => {
-                from[start..][..row.len()].convert_to_f32_slice(row)
+                widen_halves(simd, &from[start..][..row.len()], row)
             }
             Numbers::F16(from) => each(&from[start..], stride, row, f16::to_f32),
             // `to_f32` treats NaN apart, which would double the work.
@@ -86,11 +87,51 @@ impl<'a> View<'a> {
         }
     }
 
-    /// Puts the `size` numbers of each of its first `tokens` in a row of `tile`.
+    /// Asks for its first `tokens` ahead of their use, since the processor's own fetching stops at each
+    /// page's end.
     #[inline(always)]
-    pub fn widen_tokens(self, tokens: usize, size: usize, tile: &mut [f32], stride: usize) {
+    pub fn prefetch(self, [tokens, size]: [usize; 2]) {
+        const LINE: usize = 64;
+        let each = if let Numbers::F32(_) = self.numbers { 4 } else { 2 };
         for token in 0..tokens {
-            self.at([0, 0, token, 0]).widen(&mut tile[token * stride..][..size]);
+            let start = self.at([0, 0, token, 0]).start * each;
+            for line in 0..(size * each).div_ceil(LINE) {
+                prefetch_index::prefetch_index(self.numbers.bytes(), start + line * LINE);
+            }
         }
     }
+
+    /// Puts the `size` numbers of each of its first `tokens` in a row of `tile`.
+    #[inline(always)]
+    pub fn widen_tokens(
+        self,
+        simd: impl Simd,
+        [tokens, size]: [usize; 2],
+        tile: &mut [f32],
+        stride: usize,
+    ) {
+        for token in 0..tokens {
+            self.at([0, 0, token, 0]).widen(simd, &mut tile[token * stride..][..size]);
+        }
+    }
+}
+
+#[inline(always)]
+fn widen_halves(simd: impl Simd, from: &[f16], into: &mut [f32]) {
+    // `half` makes a call for each eight numbers, which takes longer than all else in decoding.
+    #[cfg(target_arch = "x86_64")]
+    if let Some(avx2) = simd.level().as_avx2().filter(|_| from.len().is_multiple_of(8)) {
+        fearless_simd::kernel!(
+            #[inline(always)]
+            fn widen(avx2: Avx2, from: &[[f16; 8]], into: &mut [[f32; 8]]) {
+                for (from, into) in from.iter().zip(into) {
+                    *into =
+                        bytemuck::cast(std::arch::x86_64::_mm256_cvtph_ps(bytemuck::cast(*from)));
+                }
+            }
+        );
+        return widen(avx2, from.as_chunks().0, into.as_chunks_mut().0);
+    }
+    let _ = simd;
+    from.convert_to_f32_slice(into);
 }

@@ -11,14 +11,11 @@ mod workers;
 use std::ops::Range;
 
 use candle_core::Result;
-use fearless_simd::Level;
+use fearless_simd::{Level, Simd};
 
 use crate::Attention;
 use crate::numbers::View;
 use crate::past::Past;
-
-/// Rows of queries for one KV head, from which on `wide` is faster.
-const LEAST_WIDE: usize = 24;
 
 #[derive(Clone, Copy)]
 pub struct Sizes {
@@ -50,7 +47,7 @@ impl Job<'_> {
     pub fn run<T: Copy + Send>(&self, round: impl Fn(f32) -> T + Sync) -> Result<Vec<T>> {
         let Sizes { batch, heads, queries, value_size, .. } = self.sizes;
         let mut output = vec![round(0.0); batch * heads * queries * value_size];
-        if self.sizes.rows_of_kv_head() >= LEAST_WIDE {
+        if queries >= 16 || self.sizes.rows_of_kv_head() >= 48 {
             wide::attend(self, &mut output, round)?;
         } else if !output.is_empty() {
             narrow::attend(self, &mut output, round)?;
@@ -60,10 +57,12 @@ impl Job<'_> {
 
     /// Fills `into` with a row's query, scaled.
     #[inline(always)]
-    fn load_query(&self, sequence: usize, row: usize, into: &mut [f32]) {
+    fn load_query(&self, simd: impl Simd, sequence: usize, row: usize, into: &mut [f32]) {
         let Sizes { queries, key_size, .. } = self.sizes;
         let scale = self.attention.scale.unwrap_or_else(|| (key_size as f32).sqrt().recip());
-        self.queries.at([sequence, row / queries, row % queries, 0]).widen(&mut into[..key_size]);
+        self.queries
+            .at([sequence, row / queries, row % queries, 0])
+            .widen(simd, &mut into[..key_size]);
         into[..key_size].iter_mut().for_each(|number| *number *= scale);
     }
 
@@ -76,13 +75,16 @@ impl Job<'_> {
     #[inline(always)]
     fn load_bias(
         &self,
+        simd: impl Simd,
         [sequence, row, position]: [usize; 3],
         seen: &Range<usize>,
         into: &mut [f32],
     ) {
         let queries = self.sizes.queries;
         match self.mask {
-            Some(mask) => mask.at([sequence, row / queries, row % queries, position]).widen(into),
+            Some(mask) => {
+                mask.at([sequence, row / queries, row % queries, position]).widen(simd, into)
+            }
             None => into.fill(0.0),
         }
         let [start, end] =

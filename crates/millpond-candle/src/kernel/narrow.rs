@@ -1,5 +1,5 @@
 //! Few queries, as in decoding, where memory sets the speed. A task takes all rows of a sequence past
-//! a stretch of its keys, so that each page is read once, in order. The stretches are then merged.
+//! a stretch of its keys, so that each page is read once. The stretches are then merged.
 #![allow(clippy::needless_range_loop, reason = "arrays indexed by constants stay in registers")]
 
 use std::ops::Range;
@@ -13,6 +13,7 @@ use super::vectors::{
 use super::workers::{self, Arrays};
 use super::{Job, Sizes, share_of};
 use crate::numbers::{Numbers, View};
+use crate::past::Run;
 
 /// Between two steps of the softmax.
 const KEYS: usize = 128;
@@ -127,16 +128,20 @@ fn perform<S: Simd>(
     let [key_stride, value_stride] = [queries.len(), sums.len()].map(|len| len / most.len());
     let (len, group) = (job.past.len(sequence), job.sizes.rows_of_kv_head());
     for (row, into) in queries.chunks_exact_mut(key_stride).enumerate() {
-        job.load_query(sequence, row, into);
+        job.load_query(simd, sequence, row, into);
     }
     most.fill(f32::NEG_INFINITY);
 
     for start in stretch.clone().step_by(KEYS) {
         let tile = start..stretch.end.min(start + KEYS);
+        let keys_at = |at| Ahead::of(job, sequence, at..stretch.end, |run| (run.keys, key_size));
+        let values_at = |at| Ahead::of(job, sequence, at..tile.end, |run| (run.values, value_size));
         for run in job.past.runs(sequence, tile.clone(), lanes) {
-            let at = run.positions.start - start;
+            let (at, end) = (run.positions.start - start, run.positions.end);
+            let next = if end < tile.end { keys_at(end) } else { values_at(start) };
             for head in 0..kv_heads {
-                let keys = Matrix::of(run.keys, head, [run.positions.len(), key_size], spare);
+                next.prefetch(head);
+                let keys = Matrix::of(simd, run.keys, head, [run.positions.len(), key_size], spare);
                 in_blocks!(head * group..(head + 1) * group, row => score(
                     simd, &queries[row * key_stride..], &keys, &mut scores[row * SCORE_STRIDE + at..]
                 ));
@@ -147,7 +152,7 @@ fn perform<S: Simd>(
             let seen = job.seen_by(row, len);
             if job.mask.is_some() || start < seen.start || tile.end > seen.end {
                 let bias = &mut bias[..tile.len()];
-                job.load_bias([sequence, row, start], &seen, bias);
+                job.load_bias(simd, [sequence, row, start], &seen, bias);
                 scores.iter_mut().zip(bias).for_each(|(score, bias)| *score += *bias);
             }
             let scores = &mut scores[..tile.len().next_multiple_of(lanes)];
@@ -157,13 +162,41 @@ fn perform<S: Simd>(
         }
 
         for run in job.past.runs(sequence, tile.clone(), LANES) {
-            let at = run.positions.start - start;
+            let (at, end) = (run.positions.start - start, run.positions.end);
+            let next = if end < tile.end { values_at(end) } else { keys_at(end) };
             for head in 0..kv_heads {
-                let values = Matrix::of(run.values, head, [run.positions.len(), value_size], spare);
+                next.prefetch(head);
+                let values =
+                    Matrix::of(simd, run.values, head, [run.positions.len(), value_size], spare);
                 in_blocks!(head * group..(head + 1) * group, row => weigh(
                     simd, &scores[row * SCORE_STRIDE + at..], &values, &mut sums[row * value_stride..]
                 ));
             }
+        }
+    }
+}
+
+/// The keys or values that are read next, with their count of tokens and their size.
+struct Ahead<'a>(Option<(View<'a>, [usize; 2])>);
+
+impl<'a> Ahead<'a> {
+    #[inline(always)]
+    fn of(
+        job: &Job<'a>,
+        sequence: usize,
+        from: Range<usize>,
+        half: impl Fn(&Run<'a>) -> (View<'a>, usize),
+    ) -> Self {
+        Self(job.past.runs(sequence, from, LANES).next().map(|run| {
+            let (view, size) = half(&run);
+            (view, [run.positions.len(), size])
+        }))
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, head: usize) {
+        if let Some((view, extent)) = self.0 {
+            view.at([0, head, 0, 0]).prefetch(extent);
         }
     }
 }
@@ -178,7 +211,13 @@ struct Matrix<'a> {
 
 impl<'a> Matrix<'a> {
     #[inline(always)]
-    fn of(run: View<'a>, head: usize, [tokens, size]: [usize; 2], spare: &'a mut [f32]) -> Self {
+    fn of(
+        simd: impl Simd,
+        run: View<'a>,
+        head: usize,
+        [tokens, size]: [usize; 2],
+        spare: &'a mut [f32],
+    ) -> Self {
         let (view, width) = (run.at([0, head, 0, 0]), size.next_multiple_of(LANES));
         if let (Numbers::F32(numbers), [_, _, stride, 1]) = (view.numbers, view.strides)
             && size == width
@@ -188,7 +227,7 @@ impl<'a> Matrix<'a> {
         if size < width {
             spare.fill(0.0);
         }
-        view.widen_tokens(tokens, size, spare, width);
+        view.widen_tokens(simd, [tokens, size], spare, width);
         Self { numbers: spare, tokens, width, stride: width }
     }
 

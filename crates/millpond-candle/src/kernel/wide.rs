@@ -98,7 +98,7 @@ fn perform<S: Simd>(simd: S, job: &Job, task: &Task, scratch: &mut Scratch) {
     let Scratch { key_stride, value_stride, .. } = *scratch;
     scratch.by_row[count * key_stride..ROWS * key_stride].fill(0.0);
     for (row, into) in task.rows.clone().zip(scratch.by_row.chunks_exact_mut(key_stride)) {
-        job.load_query(task.sequence, row, into);
+        job.load_query(simd, task.sequence, row, into);
     }
     transpose(simd, (scratch.by_row, key_stride), [ROWS, key_size], (scratch.queries, ROWS));
     scratch.sums.fill(0.0);
@@ -121,7 +121,7 @@ fn perform<S: Simd>(simd: S, job: &Job, task: &Task, scratch: &mut Scratch) {
             let (mut is_hidden, mut is_zero) = (true, true);
             for (at, bias) in scratch.by_row.chunks_exact_mut(KEYS).take(count).enumerate() {
                 let bias = &mut bias[..tile.len()];
-                job.load_bias([task.sequence, task.rows.start + at, start], &seen[at], bias);
+                job.load_bias(simd, [task.sequence, task.rows.start + at, start], &seen[at], bias);
                 for &number in &*bias {
                     is_hidden &= number == f32::NEG_INFINITY;
                     is_zero &= number == 0.0;
@@ -139,9 +139,14 @@ fn perform<S: Simd>(simd: S, job: &Job, task: &Task, scratch: &mut Scratch) {
         for run in job.past.runs(task.sequence, tile.clone(), KEYS) {
             let (at, tokens) = (run.positions.start - start, run.positions.len());
             let [keys, values] = [run.keys, run.values].map(|all| all.at([0, task.kv_head, 0, 0]));
-            keys.widen_tokens(tokens, key_size, &mut scratch.keys[at * key_stride..], key_stride);
+            keys.widen_tokens(
+                simd,
+                [tokens, key_size],
+                &mut scratch.keys[at * key_stride..],
+                key_stride,
+            );
             let into = &mut scratch.values[at * value_stride..];
-            values.widen_tokens(tokens, value_size, into, value_stride);
+            values.widen_tokens(simd, [tokens, value_size], into, value_stride);
         }
         if has_32_registers::<S>() && count > 2 * Vector::<S>::LEN {
             add_tile::<S, 4>(simd, &job.sizes, scratch, [count, tile.len()], is_biased);
