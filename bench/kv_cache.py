@@ -62,8 +62,8 @@ def prefill(rounds: int) -> Iterator[Check]:
     long = [(mask, f"{MASKED},8192") for mask in ("causal", "additive", "dense")]
     for mask, sizes in [*long, ("causal", f"{SMOL_LM},100"), ("causal", f"{LLAMA_8B},1000")]:
         contenders = ["millpond f32", "millpond bf16", "unfused f32", "flash f32"]
-        # In bf16 it takes minutes at this length, with any other mask.
-        contenders += ["flash bf16"] * (mask == "causal")
+        # In bf16 it takes minutes at 8,192 tokens.
+        contenders += ["flash bf16"] * ((mask, sizes) not in long)
         results = compare(mask, sizes, contenders, rounds)
         for ours in contenders[:2]:
             case = f"{mask} {sizes}, {ours}"

@@ -10,6 +10,7 @@ from statistics import median
 import kv_cache
 import measure
 import peers
+import reports
 import tracers
 from measure import Check, Command, Run
 from peers import FLOOR, OURS, PROGRAMS, RELEASE, Allocator, c_program
@@ -146,8 +147,9 @@ def run_pool(case: str, rounds: int) -> Iterator[Check]:
 
 def main() -> int:
     ordinary, special = cases(), {"exit": run_exit, "startup": run_startup}
+    separate = kv_cache.CASES | reports.CASES
     traced = {f"why-{program}": program for program in tracers.PROGRAM_TARGETS}
-    known = [*ordinary, *special, *traced, "why-footprint", *kv_cache.CASES]
+    known = [*ordinary, *special, *traced, "why-footprint", *separate]
     known += [f"pool-{case}" for case in POOL_CASES]
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"some of: {', '.join(known)}")
@@ -167,8 +169,8 @@ def main() -> int:
             checks = tracers.compare(traced[name], options.rounds, options.only)
         elif name.startswith("pool-"):
             checks = run_pool(name.removeprefix("pool-"), options.rounds)
-        elif name in kv_cache.CASES:
-            checks = kv_cache.CASES[name](options.rounds)
+        elif name in separate:
+            checks = separate[name](options.rounds)
         elif name == "why-footprint":
             checks = tracers.footprint(options.rounds)
         else:

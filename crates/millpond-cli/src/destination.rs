@@ -1,10 +1,14 @@
-//! Where a recording goes. That is settled before the command starts, and nothing else is overwritten.
+//! Where files go. A recording replaces no other kind of file, and no other kind replaces a recording.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, access};
+
+use crate::cli::{print, say};
 
 pub fn choose(asked: Option<PathBuf>, program: &str) -> Result<PathBuf, String> {
     if let Some(path) = asked {
@@ -32,8 +36,43 @@ fn check(path: &Path) -> io::Result<PathBuf> {
         Ok(_) if path.is_symlink() => path.canonicalize()?,
         Ok(_) => path.into(),
     };
-    is_writable(&Path::new(".").join(path.parent().unwrap_or(&path)))?;
+    is_writable(&folder_of(&path))?;
     Ok(path)
+}
+
+pub fn page_for(recording: &Path) -> PathBuf {
+    let mut name = recording.as_os_str().as_bytes();
+    name = name.strip_suffix(b".millpond").unwrap_or(name);
+    OsStr::from_bytes(&[name, b".html"].concat()).into()
+}
+
+/// For a report, before the work that it takes.
+pub fn check_output(path: &Path) -> Result<(), String> {
+    let checked = if path.is_dir() {
+        Err(io::Error::other("it is a folder; name a file"))
+    } else if path.is_file() && File::open(path).is_ok_and(millpond_record::is_recording) {
+        Err(io::Error::other("that would overwrite a recording"))
+    } else if path.exists() || path.as_os_str() == "-" {
+        Ok(())
+    } else {
+        is_writable(&folder_of(path))
+    };
+    checked.map_err(|error| format!("cannot write {path:?}: {error}"))
+}
+
+/// `-` is standard output.
+pub fn save(path: &Path, report: impl AsRef<[u8]>, how_to_open: &str) -> Result<(), String> {
+    if path.as_os_str() == "-" {
+        return print(report);
+    }
+    check_output(path)?;
+    fs::write(path, report).map_err(|error| format!("cannot write {path:?}: {error}"))?;
+    say(format_args!("wrote {path:?}. {how_to_open}"));
+    Ok(())
+}
+
+fn folder_of(path: &Path) -> PathBuf {
+    Path::new(".").join(path.parent().unwrap_or(path))
 }
 
 fn is_writable(folder: &Path) -> io::Result<()> {

@@ -5,7 +5,11 @@
 #![cfg_attr(preload, no_main)]
 
 #[cfg(preload)]
+mod check;
+#[cfg(preload)]
 mod cli;
+#[cfg(preload)]
+mod compare;
 #[cfg(preload)]
 mod destination;
 #[cfg(preload)]
@@ -13,11 +17,17 @@ mod elf;
 #[cfg(preload)]
 mod library;
 #[cfg(preload)]
+mod live;
+#[cfg(preload)]
 mod obstacle;
+#[cfg(preload)]
+mod report;
 #[cfg(preload)]
 mod run;
 #[cfg(preload)]
 mod subject;
+#[cfg(preload)]
+mod units;
 #[cfg(preload)]
 mod watch;
 #[cfg(preload)]

@@ -67,10 +67,18 @@ pub fn find(program: &OsStr, preloaded: &[PathBuf]) -> Option<Obstacle> {
     let in_program =
         executable(program).and_then(|file| Some(Obstacle { reason: examine(&file)?, file }));
     in_program.or_else(|| {
-        let defines_malloc = |file: &PathBuf| matches!(elf::inspect(file), Some(Binary::Native(linking)) if linking.defines_malloc);
-        let file = preloaded.iter().filter_map(|name| locate_library(name)).find(defines_malloc)?;
+        let file = preloaded
+            .iter()
+            .find(|entry| defines_malloc(entry))
+            .and_then(|entry| locate_library(entry))?;
         Some(Obstacle { file, reason: Reason::PreloadedMalloc })
     })
+}
+
+/// For an entry of `LD_PRELOAD`.
+pub fn defines_malloc(entry: &Path) -> bool {
+    let library = locate_library(entry).and_then(|file| elf::inspect(&file));
+    matches!(library, Some(Binary::Native(linking)) if linking.defines_malloc)
 }
 
 fn examine(file: &Path) -> Option<Reason> {

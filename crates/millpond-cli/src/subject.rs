@@ -1,10 +1,11 @@
-//! The process that `why` watches: its start, the signals meant for it, and its end.
+//! The process that is watched: its start, the signals meant for it, and its end.
 
 use std::ffi::{OsStr, OsString, c_int};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus};
-use std::time::Duration;
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 use std::{fs, mem, ptr};
 
 use millpond_record::{Ending, wire};
@@ -31,6 +32,11 @@ pub struct Subject {
     child: Option<Child>,
     status: Option<ExitStatus>,
     kills_before: u64,
+    began: Instant,
+    /// For how long, once it has ended.
+    pub ran: Duration,
+    /// We were sent a signal that is meant for it.
+    pub was_interrupted: bool,
 }
 
 fn set_of(signals: impl IntoIterator<Item = c_int>) -> libc::sigset_t {
@@ -46,24 +52,52 @@ fn awaited() -> libc::sigset_t {
     set_of(PASSED_ON.into_iter().chain(KEPT))
 }
 
-/// Returns the mask from before. It is called before any thread starts, so all inherit it.
-fn block_signals() -> libc::sigset_t {
-    let mut before = set_of([]);
-    // SAFETY: both sets are valid.
-    unsafe { libc::sigprocmask(libc::SIG_BLOCK, &awaited(), &mut before) };
-    before
+/// The mask that we were started with, and the dispositions that we change.
+type Inherited = (libc::sigset_t, [(c_int, libc::sighandler_t); 2]);
+
+/// Call it before any thread starts, so that all inherit the mask.
+pub fn block_signals() -> Inherited {
+    static INHERITED: OnceLock<Inherited> = OnceLock::new();
+    // SAFETY: both sets are valid, and so is the disposition.
+    *INHERITED.get_or_init(|| unsafe {
+        let mut before = set_of([]);
+        libc::sigprocmask(libc::SIG_BLOCK, &awaited(), &mut before);
+        let reset = |signal| (signal, libc::signal(signal, libc::SIG_DFL));
+        (before, [libc::SIGCHLD, libc::SIGPIPE].map(reset))
+    })
+}
+
+/// At Ctrl-Z, `prepare` gets a function that stops this process, and returns when it goes on. Call it
+/// after [`block_signals`], and before any thread starts.
+pub fn on_suspend(prepare: impl Fn(&dyn Fn()) + Send + 'static) {
+    let suspend = set_of([libc::SIGTSTP]);
+    // SAFETY: the set and the place for the signal are valid.
+    unsafe {
+        libc::sigprocmask(libc::SIG_BLOCK, &suspend, ptr::null_mut());
+        std::thread::spawn(move || {
+            while libc::sigwait(&suspend, &mut 0) == 0 {
+                prepare(&|| _ = libc::raise(libc::SIGSTOP));
+            }
+        });
+    }
 }
 
 impl Subject {
-    pub fn attach(id: u32) -> Self {
-        block_signals();
-        Self { id, child: None, status: None, kills_before: 0 }
+    fn new(id: u32, child: Option<Child>, began: Instant, kills_before: u64) -> Self {
+        let ran = Duration::ZERO;
+        Self { id, child, status: None, kills_before, began, ran, was_interrupted: false }
     }
 
+    pub fn attach(id: u32) -> Self {
+        block_signals();
+        Self::new(id, None, Instant::now(), 0)
+    }
+
+    /// With the tracer.
     pub fn launch(words: &[OsString], watcher: &str) -> Result<Self, Failure> {
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]);
-        let mask = block_signals();
+        block_signals();
         let obstacle = obstacle::find(&words[0], &[]);
         if let Some(obstacle) = &obstacle {
             say(format_args!("allocations cannot be traced: {obstacle}"));
@@ -77,11 +111,14 @@ impl Subject {
             command.env("LD_PRELOAD", preload);
             command.env(OsStr::from_bytes(wire::VARIABLE.to_bytes()), watcher);
         }
+        Self::spawn(command)
+    }
+
+    pub fn spawn(mut command: Command) -> Result<Self, Failure> {
+        let (mask, dispositions) = block_signals();
         // SAFETY: `signal` and `sigprocmask` may be called between `fork` and `exec`. They give the
         // command the dispositions and the mask that we were started with.
         unsafe {
-            let reset = |signal| (signal, libc::signal(signal, libc::SIG_DFL));
-            let dispositions = [libc::SIGCHLD, libc::SIGPIPE].map(reset);
             command.pre_exec(move || {
                 for (signal, disposition) in dispositions {
                     libc::signal(signal, disposition);
@@ -90,9 +127,10 @@ impl Subject {
                 Ok(())
             });
         }
-        let kills_before = kills_for_memory();
-        let child = command.spawn().map_err(|error| run::cannot_run(&words[0], &error))?;
-        Ok(Self { id: child.id(), child: Some(child), status: None, kills_before })
+        let (kills_before, began) = (kills_for_memory(), Instant::now());
+        let child =
+            command.spawn().map_err(|error| run::cannot_run(command.get_program(), &error))?;
+        Ok(Self::new(child.id(), Some(child), began, kills_before))
     }
 
     /// Waits at most `pause`. If the watching is over, says how, with the status or the signal.
@@ -104,6 +142,8 @@ impl Subject {
             (libc::sigtimedwait(&awaited(), &mut about, &pause), about.si_code)
         };
         let is_for_command = PASSED_ON.contains(&signal);
+        (self.ran, self.was_interrupted) =
+            (self.began.elapsed(), self.was_interrupted || is_for_command);
         let Some(child) = &mut self.child else {
             let gone = (!watch::is_alive(self.id)).then_some((Ending::Gone, 0));
             return gone.or(is_for_command.then_some((Ending::Detached, 0)));
@@ -123,10 +163,9 @@ impl Subject {
         })
     }
 
-    pub fn pass_on_status(self) -> u8 {
-        let Some(status) = self.status else { return 0 };
-        if status.signal() == Some(libc::SIGINT) {
-            // A shell stops its script at Ctrl-C only if the command died of it.
+    /// A shell stops its script at Ctrl-C only if the command died of it.
+    pub fn pass_on_interrupt(&self) {
+        if self.status.and_then(|status| status.signal()) == Some(libc::SIGINT) {
             // SAFETY: no preconditions.
             unsafe {
                 libc::signal(libc::SIGINT, libc::SIG_DFL);
@@ -134,7 +173,31 @@ impl Subject {
                 libc::raise(libc::SIGINT);
             }
         }
+    }
+
+    pub fn status(&self) -> u8 {
+        let Some(status) = self.status else { return 0 };
         status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(0) as u8
+    }
+}
+
+/// Of the commands that have ended, with the descendants that they waited for.
+pub struct Usage {
+    pub faults: u64,
+    /// The most resident bytes of any one.
+    pub peak: u64,
+}
+
+pub fn children_usage() -> Usage {
+    // SAFETY: zeros are a valid `rusage`.
+    let usage = unsafe {
+        let mut usage: libc::rusage = mem::zeroed();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
+        usage
+    };
+    Usage {
+        faults: (usage.ru_minflt + usage.ru_majflt) as u64,
+        peak: (usage.ru_maxrss as u64) << 10,
     }
 }
 

@@ -1,16 +1,16 @@
-//! `millpond why` and `millpond report`.
+//! `millpond why`.
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use millpond::Size;
-use millpond_record::{Mode, Run};
-use millpond_report::explain::explain;
+use millpond_record::{Mode, Recording, Run};
+use millpond_report::explain::{History, Verdict};
 
-use crate::cli::{Failure, say};
+use crate::cli::{Failure, say, tell};
 use crate::destination;
+use crate::live::Live;
 use crate::subject::Subject;
 use crate::watch::{self, Door};
 
@@ -19,9 +19,28 @@ pub enum Target {
     Process(u32),
 }
 
+pub struct Watched {
+    pub subject: Subject,
+    pub recording: Recording,
+    /// Its file, if all of it is there.
+    pub path: Option<PathBuf>,
+}
+
 /// Returns the status to exit with.
-pub fn why(output: Option<PathBuf>, target: Target) -> Result<u8, Failure> {
+pub fn why(output: Option<PathBuf>, target: Target, live: bool) -> Result<u8, Failure> {
+    let Watched { subject, recording, path } = record(output, target, live)?;
+    let verdict = Verdict::of(&History::new(&recording), false);
+    tell(format_args!("\nmillpond: {}", millpond_report::text(&verdict, None)));
+    if let Some(path) = path {
+        say_how_to_open(&path);
+    }
+    subject.pass_on_interrupt();
+    Ok(subject.status())
+}
+
+pub fn record(output: Option<PathBuf>, target: Target, live: bool) -> Result<Watched, Failure> {
     reserve_standard_streams();
+    console::set_colors_enabled(console::colors_enabled_stderr());
     let (command, mode) = match &target {
         Target::Command { words, exact } => {
             let words = words.iter().map(|word| word.to_string_lossy().into_owned());
@@ -44,19 +63,22 @@ pub fn why(output: Option<PathBuf>, target: Target) -> Result<u8, Failure> {
             (Subject::attach(id), None)
         }
     };
-    let (recording, saved) = watch::watch(&mut subject, door, run, &path);
-
-    let verdict = millpond_report::text(&explain(&recording, false));
-    let _ = write!(std::io::stderr(), "\nmillpond: {verdict}");
-    if saved {
-        let path = millpond_report::printable(&path.to_string_lossy());
-        let _ =
-            writeln!(std::io::stderr(), "\nTo see this again: millpond report {}", quoted(&path));
-    }
-    Ok(subject.pass_on_status())
+    let mut live = live.then(Live::start);
+    let show = &mut |so_far: &Recording| live.iter_mut().for_each(|live| live.show(so_far));
+    let (recording, saved) = watch::watch(&mut subject, door, run, Some(&path), show);
+    Ok(Watched { subject, recording, path: saved.then_some(path) })
 }
 
-fn quoted(word: &str) -> std::borrow::Cow<'_, str> {
+pub fn say_how_to_open(path: &Path) {
+    let [path, page] = [path, &destination::page_for(path)]
+        .map(|path| quoted(&millpond_report::printable(&path.to_string_lossy())).into_owned());
+    tell(format_args!(
+        "\nTo see this again:     millpond report {path}\n\
+         To open it as a page:  millpond report {path} --html {page}\n"
+    ));
+}
+
+pub fn quoted(word: &str) -> std::borrow::Cow<'_, str> {
     shlex::try_quote(word).unwrap_or(word.into())
 }
 
@@ -65,18 +87,4 @@ fn reserve_standard_streams() {
     let nothing = std::iter::from_fn(|| File::open("/dev/null").ok());
     let standard = nothing.take_while(|file| std::os::fd::AsRawFd::as_raw_fd(file) <= 2);
     standard.for_each(std::mem::forget);
-}
-
-pub fn report(path: &Path, json: bool) -> Result<u8, Failure> {
-    let file = File::open(path).map_err(millpond_record::ReadError::Io);
-    let (recording, cut) = file
-        .and_then(millpond_record::read)
-        .map_err(|error| format!("cannot read {path:?}: {error}."))?;
-    let print = if json { millpond_report::json } else { millpond_report::text };
-    match std::io::stdout().write_all(print(&explain(&recording, cut)).as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            Err(format!("cannot print the report: {error}").into())
-        }
-        _ => Ok(0),
-    }
 }

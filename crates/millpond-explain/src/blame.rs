@@ -62,6 +62,19 @@ pub fn is_own(frame: &Frame) -> bool {
     is_named && !is_runtime(frame) && !is_theirs(&frame.module) && !is_theirs(&frame.file)
 }
 
+/// The Python package, the crate or the library that a frame is from.
+pub fn package_of(frame: &Frame) -> &str {
+    let path = if frame.module.is_empty() { &frame.file } else { &frame.module };
+    let in_folder = path.rsplit_once("-packages/").map(|(_, rest)| rest).or_else(|| {
+        frame.file.split_once("/.cargo/registry/src/")?.1.split_once('/').map(|(_, rest)| rest)
+    });
+    match in_folder {
+        Some(rest) => rest.split('/').next().unwrap_or(rest),
+        None if frame.file.starts_with("<frozen importlib") => "import",
+        None => file_name(path),
+    }
+}
+
 /// The index of the frame to lead with. A program that is itself an installed package has no frame
 /// of its own, and leads with its innermost Python line.
 pub fn lead(stack: &[&Frame]) -> usize {

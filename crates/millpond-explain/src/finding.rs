@@ -1,6 +1,6 @@
 use millpond_record::Frame;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Cause {
     Growth,
     Plateau,
@@ -48,6 +48,9 @@ pub struct Finding {
     pub advice: String,
     pub place: Place,
     pub bytes_per_second: Option<f64>,
+    pub bytes_per_step: Option<f64>,
+    /// When it grew.
+    pub during_ms: Option<std::ops::Range<u64>>,
     pub seconds_to_limit: Option<f64>,
     pub seconds_lost: Option<f64>,
     /// What it is ranked by, in bytes or their worth.
@@ -78,6 +81,8 @@ impl Finding {
             advice: advice.into(),
             place: Place::default(),
             bytes_per_second: None,
+            bytes_per_step: None,
+            during_ms: None,
             seconds_to_limit: None,
             seconds_lost: None,
             weight: bytes as f64,

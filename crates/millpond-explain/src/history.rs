@@ -1,16 +1,18 @@
 //! A recording arranged for questions: sites grouped by the user's line, each with its curve.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::RangeInclusive;
 
 use millpond_record::{Ending, Figures, Frame, Kind, Mode, Moment, Pool, Recording, Run, Split};
 
 use crate::blame;
 use crate::finding::Place;
+use crate::trend::{self, Trend};
 
 const MAX_POOLS: usize = 8;
 
 pub struct History<'a> {
-    recording: &'a Recording,
+    pub recording: &'a Recording,
     pub run: Run,
     /// Those before teardown.
     pub moments: &'a [Moment],
@@ -18,6 +20,10 @@ pub struct History<'a> {
     pub release_ms: u64,
     /// The index of the one with most resident memory.
     pub peak: usize,
+    /// The index of the one with most memory in use.
+    pub fullest: usize,
+    /// Growth is judged only after this.
+    pub warm_up_ms: u64,
     pub groups: Vec<Group<'a>>,
 }
 
@@ -25,6 +31,8 @@ pub struct History<'a> {
 pub struct Group<'a> {
     pub kind: Kind,
     pub name: &'a str,
+    /// That line, if there is a stack.
+    pub frame: Option<&'a Frame>,
     /// The memory is that of a library which is being imported.
     pub is_import: bool,
     sum: Series,
@@ -51,8 +59,11 @@ impl<'a> History<'a> {
             moments = &moments[..=start];
         }
         let peak = (0..moments.len()).max_by_key(|&index| moments[index].split.resident());
-        let (peak, groups) = (peak.unwrap_or(0), Vec::new());
-        let mut history = Self { recording, run, moments, release_ms, peak, groups };
+        let in_use = |split: &Split| split.anonymous().saturating_sub(split.held) + split.shared;
+        let fullest = (0..moments.len()).max_by_key(|&index| in_use(&moments[index].split));
+        let (peak, fullest, groups) = (peak.unwrap_or(0), fullest.unwrap_or(0), Vec::new());
+        let mut history =
+            Self { recording, run, moments, release_ms, peak, fullest, warm_up_ms: 0, groups };
         history.gather();
         history
     }
@@ -67,14 +78,15 @@ impl<'a> History<'a> {
         let mut homes = Vec::new();
         for (index, site) in self.recording.sites.iter().enumerate() {
             let stack = self.stack(index);
-            let lead = blame::lead(&stack);
+            let frame = stack.get(blame::lead(&stack)).copied();
             let is_import = blame::is_import(&stack);
-            let key = (site.kind(), &site.name, stack.get(lead).copied(), is_import);
+            let key = (site.kind(), &site.name, frame, is_import);
             let group = *known.entry(key).or_insert_with(|| {
                 let (kind, name) = (site.kind(), &site.name);
                 self.groups.push(Group {
                     kind,
                     name,
+                    frame,
                     is_import,
                     sum: Series::default(),
                     sites: vec![],
@@ -123,6 +135,26 @@ impl<'a> History<'a> {
     /// The groups that own heap blocks or anonymous mappings.
     pub fn owners(&self) -> impl Iterator<Item = &Group<'a>> {
         self.groups.iter().filter(|group| matches!(group.kind, Kind::Blocks | Kind::Mapping))
+    }
+
+    /// Also those of files and shared memory.
+    pub fn memory_groups(&self) -> impl Iterator<Item = &Group<'a>> {
+        self.groups.iter().filter(|group| group.kind != Kind::Exit)
+    }
+
+    /// Of the owners' stacks that pass `test`, the one that has asked for most.
+    pub fn largest_place(&self, test: fn(&Place) -> bool) -> Place {
+        let mut sites = Vec::from_iter(self.owners().flat_map(|group| &group.sites));
+        sites.sort_by_cached_key(|(_, own)| std::cmp::Reverse(own.most(|at| at.requested)));
+        sites.into_iter().map(|(site, _)| self.place_of(*site)).find(test).unwrap_or_default()
+    }
+
+    pub(crate) fn after_warm_up<'c>(&self, curve: &'c [(u64, u64)]) -> &'c [(u64, u64)] {
+        &curve[curve.partition_point(|point| point.0 < self.warm_up_ms)..]
+    }
+
+    pub(crate) fn trend(&self, curve: &[(u64, u64)]) -> Trend {
+        trend::of(self.after_warm_up(curve))
     }
 
     /// The stack of the group's site that has had most of `figure`.
@@ -176,6 +208,17 @@ impl Series {
     /// After teardown too.
     pub fn last(&self) -> Figures {
         self.at(usize::MAX)
+    }
+
+    pub fn changes(&self) -> impl Iterator<Item = (usize, &Figures)> {
+        self.0.iter().map(|(moment, figures)| (*moment, figures))
+    }
+
+    pub fn least(&self, moments: RangeInclusive<usize>, figure: impl Fn(&Figures) -> u64) -> u64 {
+        let [from, to] = [moments.start(), moments.end()]
+            .map(|&end| self.0.partition_point(|&(at, _)| at <= end));
+        let changes = self.0[from..to].iter().map(|(_, figures)| figure(figures));
+        changes.fold(figure(&self.at(*moments.start())), u64::min)
     }
 
     pub fn most(&self, figure: impl Fn(&Figures) -> u64) -> u64 {

@@ -42,6 +42,7 @@ pub fn of_estimate(
 ) -> Trend {
     let curve = without_final_release(curve);
     let Some(&(end, _)) = curve.last() else { return Trend::Neither };
+    let length = end - curve[0].0;
     let mut floor = curve.to_vec();
     for index in (1..floor.len()).rev() {
         floor[index - 1].1 = floor[index - 1].1.min(floor[index].1);
@@ -51,7 +52,7 @@ pub fn of_estimate(
     let first_above =
         |level| floor.iter().find(|point| point.1 > level).map_or(end, |point| point.0);
     // The very last points are their own floor, whatever happens to be live in them.
-    let settled = end - end / 50;
+    let settled = end - length / 50;
     let level = at(settled);
     if level < MIN_RISE {
         return Trend::Neither;
@@ -69,7 +70,7 @@ pub fn of_estimate(
         let (span, rise) = (settled - start, level - at(start));
         let steps = floor.windows(2).filter(|pair| pair[0].0 >= start && pair[1].1 > pair[0].1);
         let steps = steps.count();
-        if span < MIN_SPAN_MS.max(end / 5)
+        if span < MIN_SPAN_MS.max(length / 5)
             || rise < MIN_RISE
             || steps < if rise >= LARGE_RISE { MIN_STEPS - 1 } else { MIN_STEPS }
         {
@@ -102,7 +103,7 @@ pub fn of_estimate(
         let slack =
             (level / 20).max(3 * error(start.midpoint(settled), settled, 0) as u64).min(level / 4);
         let at_ms = first_above(level - slack);
-        let stayed = end - at_ms >= (end / 20).max(500);
+        let stayed = end - at_ms >= (length / 20).max(500);
         if stayed { Trend::Levelled { at_ms, level } } else { Trend::Neither }
     })
 }
@@ -115,7 +116,7 @@ pub fn fall(curve: &[(u64, u64)]) -> u64 {
 }
 
 /// A program frees what it has kept when its main function returns, just before its exit.
-fn without_final_release(curve: &[(u64, u64)]) -> &[(u64, u64)] {
+pub fn without_final_release(curve: &[(u64, u64)]) -> &[(u64, u64)] {
     let Some(&(end, last)) = curve.last() else { return curve };
     let ending = curve.partition_point(|point| end - point.0 > (end / 8).clamp(300, 5000));
     let highest = (ending.saturating_sub(1)..curve.len()).max_by_key(|&index| curve[index].1);

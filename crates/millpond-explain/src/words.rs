@@ -1,7 +1,13 @@
-//! Figures as people read them.
+//! Figures and places as people read them.
+
+use millpond_record::Frame;
 
 pub fn size(bytes: u64) -> String {
     bytesize::ByteSize(bytes).display().iec().to_string()
+}
+
+pub fn per_minute(bytes_per_second: f64) -> String {
+    format!("{}/min", size((bytes_per_second * 60.0) as u64))
 }
 
 pub fn time(seconds: f64) -> String {
@@ -19,4 +25,29 @@ pub fn millis(ms: u64) -> String {
 
 pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
+}
+
+pub fn shortened(text: &str, most: usize) -> String {
+    text.char_indices().nth(most).map_or(text.into(), |(end, _)| format!("{}...", &text[..end]))
+}
+
+pub fn frame(frame: &Frame) -> String {
+    let place = match frame.line {
+        0 => file_name(&frame.module).into(),
+        line => format!("{}:{line}", file_name(&frame.file)),
+    };
+    match &*frame.function {
+        "" => place,
+        function => format!("{place} in {}", shortened(function, 60)),
+    }
+}
+
+/// A line, or what is mapped.
+pub fn site(line: Option<&Frame>, mapped: &str) -> String {
+    match (line, mapped) {
+        (None, "") => "an unknown place".into(),
+        (None, mapped) => mapped.into(),
+        (Some(line), "") => frame(line),
+        (Some(line), mapped) => format!("{}, mapping {mapped}", frame(line)),
+    }
 }

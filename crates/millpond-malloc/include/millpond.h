@@ -41,7 +41,7 @@ struct millpond_heap {
 /* NULL if the library is older than `version`. */
 typedef const struct millpond_heap *millpond_heap_fn(uint32_t version);
 
-#define MILLPOND_TRACER_VERSION 1
+#define MILLPOND_TRACER_VERSION 2
 
 struct millpond_label {
     const char *name;
@@ -69,6 +69,9 @@ struct millpond_tracer {
     void (*owns)(const void *start, size_t len, const char *name);
     /* Call it tens of times a second, and with all figures zero when the pool has gone. */
     void (*pool)(const struct millpond_pool *pool);
+    /* From version 2. Marks one step of the program's loop. 56 bytes of the label are kept; with a
+     * `len` of 0 it may be NULL. */
+    void (*step)(const char *label, size_t len);
 };
 
 typedef const struct millpond_tracer *millpond_tracer_fn(uint32_t version);

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 
 use prost::Message;
 
-use crate::Recording;
+use crate::{Layout, Process, Recording};
 
 pub const VERSION: u32 = 1;
 const MAGIC: &str = "millpond recording ";
@@ -56,9 +56,11 @@ pub(crate) fn encode(recording: &Recording, into: &mut Vec<u8>) {
     let frames = frames.map(|frames| Recording { frames: frames.into(), ..empty() });
     let sites = recording.sites.chunks(PIECE_ITEMS);
     let sites = sites.map(|sites| Recording { sites: sites.into(), ..empty() });
+    let processes = recording.processes.chunks(PIECE_ITEMS);
+    let processes = processes.map(|processes| Recording { processes: processes.into(), ..empty() });
     let moments = recording.moments.chunks(1);
     let moments = moments.map(|moments| Recording { moments: moments.into(), ..empty() });
-    for piece in run.chain(frames).chain(sites).chain(moments) {
+    for piece in run.chain(frames).chain(sites).chain(processes).chain(moments) {
         piece.encode_length_delimited(into).expect("a vector has room");
     }
 }
@@ -106,7 +108,17 @@ fn fits(piece: &Recording, before: &Recording) -> bool {
     let frames = before.frames.len() + piece.frames.len();
     let sites = before.sites.len() + piece.sites.len();
     let times = before.moments.last().into_iter().chain(&piece.moments).map(|moment| moment.ms);
+    let is_listed = |count: usize, process: &Process| {
+        let is_after_parent = process.parent.is_none_or(|parent| parent < process.index);
+        (is_after_parent && process.index as usize <= count)
+            .then(|| count.max(process.index as usize + 1))
+    };
+    let is_mapped = |layout: &Layout| {
+        let mut pinners = layout.cells.iter().filter_map(|cell| cell.pinned_by);
+        layout.shift < u64::BITS && pinners.all(|site| (site as usize) < sites)
+    };
     piece.sites.iter().flat_map(|site| &site.stack).all(|&frame| (frame as usize) < frames)
+        && piece.processes.iter().try_fold(before.processes.len(), is_listed).is_some()
         && times.is_sorted_by(|earlier, later| earlier < later)
         && piece.moments.iter().all(|moment| {
             let totals = moment.split.values().chain(moment.counts.values());
@@ -117,5 +129,6 @@ fn fits(piece: &Recording, before: &Recording) -> bool {
                 .flat_map(|pool| pool.figures.values().chain(pool.labels.values().copied()));
             totals.chain(figures).chain(pools).chain([moment.ms]).all(|value| value < MAX_FIGURE)
                 && moment.rows.iter().all(|row| (row.site as usize) < sites)
+                && moment.layout.as_ref().is_none_or(is_mapped)
         })
 }

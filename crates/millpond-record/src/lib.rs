@@ -11,3 +11,4 @@ pub mod wire;
 pub use file::{ReadError, VERSION, is_recording, read};
 pub use model::*;
 pub use recorder::Recorder;
+pub use thin::extremes;

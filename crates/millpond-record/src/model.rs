@@ -15,6 +15,9 @@ pub struct Recording {
     pub sites: Vec<Site>,
     #[prost(message, repeated, tag = "4")]
     pub moments: Vec<Moment>,
+    /// A later record of a process replaces the earlier one.
+    #[prost(message, repeated, tag = "5")]
+    pub processes: Vec<Process>,
 }
 
 impl Recording {
@@ -23,6 +26,12 @@ impl Recording {
         self.frames.extend(piece.frames);
         self.sites.extend(piece.sites);
         self.moments.extend(piece.moments);
+        for process in piece.processes {
+            match self.processes.get_mut(process.index as usize) {
+                Some(earlier) => *earlier = process,
+                None => self.processes.push(process),
+            }
+        }
     }
 }
 
@@ -83,6 +92,28 @@ pub enum Ending {
     Detached = 5,
 }
 
+#[derive(Clone, PartialEq, Eq, Message)]
+pub struct Process {
+    /// Its place in the list, which is after its parent's.
+    #[prost(uint32, tag = "1")]
+    pub index: u32,
+    #[prost(uint32, optional, tag = "2")]
+    pub parent: Option<u32>,
+    /// The kernel's.
+    #[prost(uint32, tag = "3")]
+    pub id: u32,
+    /// The start of it.
+    #[prost(string, tag = "4")]
+    pub command: String,
+    #[prost(uint64, tag = "5")]
+    pub began_ms: u64,
+    #[prost(uint64, optional, tag = "6")]
+    pub ended_ms: Option<u64>,
+    /// Of anonymous bytes, with those that it shares with a fork.
+    #[prost(uint64, tag = "7")]
+    pub peak: u64,
+}
+
 #[derive(Clone, PartialEq, Eq, Hash, Message)]
 pub struct Frame {
     #[prost(string, tag = "1")]
@@ -135,6 +166,53 @@ pub struct Moment {
     pub processes: u32,
     #[prost(message, repeated, tag = "6")]
     pub pools: Vec<Pool>,
+    /// Of the latest step mark.
+    #[prost(string, tag = "7")]
+    pub step_label: String,
+    /// Only now and then.
+    #[prost(message, optional, tag = "8")]
+    pub layout: Option<Layout>,
+}
+
+/// The heap of the process that was largest, as cells of addresses.
+#[derive(Clone, PartialEq, Message)]
+pub struct Layout {
+    /// Its index.
+    #[prost(uint32, tag = "1")]
+    pub process: u32,
+    /// A cell has two to this power of bytes.
+    #[prost(uint32, tag = "2")]
+    pub shift: u32,
+    /// Those with resident memory, from the lowest.
+    #[prost(message, repeated, tag = "3")]
+    pub cells: Vec<Cell>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Message)]
+pub struct Cell {
+    /// The empty cells since the one before.
+    #[prost(uint64, tag = "1")]
+    pub gap: u64,
+    /// Percent of it.
+    #[prost(uint32, tag = "2")]
+    pub resident: u32,
+    /// Percent of it, which are resident too.
+    #[prost(uint32, tag = "3")]
+    pub live: u32,
+    /// The site of a small survivor in it, which lies above free memory.
+    #[prost(uint32, optional, tag = "4")]
+    pub pinned_by: Option<u32>,
+}
+
+impl Layout {
+    /// Each cell with its address.
+    pub fn placed(&self) -> impl Iterator<Item = (u64, &Cell)> {
+        self.cells.iter().scan(0u64, |next, cell| {
+            let number = next.wrapping_add(cell.gap);
+            *next = number.wrapping_add(1);
+            Some((number << self.shift, cell))
+        })
+    }
 }
 
 /// The device pools of one name, together.
@@ -229,6 +307,8 @@ counters! {
         faults = "3",
         user_ms = "4",
         system_ms = "5",
+        /// Step marks.
+        steps = "6",
     }
 }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use prost::Message;
 
-use crate::{Frame, Moment, Recording, Run, Site, file, thin::thin};
+use crate::{Frame, Moment, Process, Recording, Run, Site, file, thin::thin};
 
 const MAX_BYTES: usize = 16 << 20;
 const MAX_MOMENTS: usize = 8192;
@@ -67,6 +67,10 @@ impl Recorder {
         })
     }
 
+    pub fn add_processes(&mut self, processes: Vec<Process>) {
+        self.unwritten.processes.extend(processes);
+    }
+
     pub fn add_moment(&mut self, moment: Moment) {
         self.unwritten.moments.push(moment);
     }
@@ -105,6 +109,11 @@ impl Recorder {
         let mut bytes = file::heading();
         file::encode(&self.whole, &mut bytes);
         bytes
+    }
+
+    /// Up to the last flush.
+    pub fn so_far(&self) -> &Recording {
+        &self.whole
     }
 
     pub fn finish(mut self) -> Recording {

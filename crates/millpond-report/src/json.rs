@@ -1,10 +1,20 @@
 //! The form that `docs/findings.md` specifies.
 
 use millpond_explain::record::{Ending, Frame, Mode, Pool};
-use millpond_explain::{Finding, Snapshot, Verdict};
+use millpond_explain::{Changes, Finding, Snapshot, Verdict};
 use serde_json::{Value, json};
 
-pub fn json(verdict: &Verdict) -> String {
+use crate::phrases::PARTS;
+
+pub fn json(current: &Verdict, changes: Option<&Changes>) -> String {
+    let mut whole = verdict(current);
+    if let Some(changes) = changes {
+        whole["against"] = crate::changes::json(changes);
+    }
+    format!("{whole:#}\n")
+}
+
+pub fn verdict(verdict: &Verdict) -> Value {
     let Verdict { run, counts, .. } = verdict;
     let (ending, status, signal) = match run.ending() {
         Ending::Unknown => ("unknown", None, None),
@@ -14,7 +24,7 @@ pub fn json(verdict: &Verdict) -> String {
         Ending::Gone => ("gone", None, None),
         Ending::Detached => ("detached", None, None),
     };
-    let whole = json!({
+    json!({
         "version": 1,
         "healthy": verdict.is_healthy(),
         "findings": Vec::from_iter(verdict.findings.iter().map(finding)),
@@ -39,28 +49,20 @@ pub fn json(verdict: &Verdict) -> String {
             "allocations": counts.allocations,
             "allocated": counts.allocated,
             "page_faults": counts.faults,
+            "steps": counts.steps,
         },
-    });
-    format!("{whole:#}\n")
+    })
 }
 
-fn known(text: &str) -> Option<&str> {
+pub fn known(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
 }
 
 fn snapshot(Snapshot { ms, split }: &Snapshot) -> Value {
-    json!({
-        "seconds": *ms as f64 / 1000.0,
-        "resident": split.resident(),
-        "live": split.live,
-        "allocator": split.held,
-        "mappings": split.mappings,
-        "mapped_files": split.files,
-        "shared_memory": split.shared,
-        "stacks": split.stacks,
-        "unattributed": split.unattributed,
-        "swap": split.swap,
-    })
+    let mut snapshot = json!({"seconds": *ms as f64 / 1000.0, "resident": split.resident()});
+    PARTS.iter().for_each(|part| snapshot[part.key] = (part.of)(split).into());
+    snapshot["swap"] = split.swap.into();
+    snapshot
 }
 
 fn pool(Pool { name, figures, labels }: &Pool) -> Value {
@@ -87,6 +89,7 @@ fn finding(finding: &Finding) -> Value {
         "evidence": finding.evidence,
         "advice": finding.advice,
         "bytes_per_second": finding.bytes_per_second,
+        "bytes_per_step": finding.bytes_per_step,
         "seconds_to_limit": finding.seconds_to_limit,
         "seconds_lost": finding.seconds_lost,
         "stack": Vec::from_iter(finding.place.stack.iter().map(frame)),
@@ -94,7 +97,7 @@ fn finding(finding: &Finding) -> Value {
     })
 }
 
-fn frame(frame: &Frame) -> Value {
+pub fn frame(frame: &Frame) -> Value {
     json!({
         "function": frame.function,
         "file": frame.file,

@@ -42,6 +42,7 @@ pub use {
     backend::Backend,
     kv::{Element, KvCache, KvError, KvPage, KvRoom, KvShape, KvUsage},
     pool::{Buffer, Pool, PoolError, PoolOptions, PoolStats, Queue, Step, Temporary},
+    tracer::{step, step_as},
 };
 
 #[cfg(all(target_os = "linux", target_pointer_width = "64"))]

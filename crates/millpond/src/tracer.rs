@@ -1,6 +1,7 @@
 //! The way to `millpond why`, if the program runs under it.
 
 use std::ffi::{CString, c_char};
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -29,21 +30,48 @@ struct PoolReport {
 #[repr(C)]
 struct Label(*const c_char, u64);
 
-#[cfg(target_os = "linux")]
+/// `struct millpond_tracer` from version 2 on.
+#[repr(C)]
+struct TracerWithSteps(Tracer, unsafe extern "C" fn(*const u8, usize));
+
 pub fn find() -> Option<&'static Tracer> {
-    const VERSION: u32 = 1;
+    // SAFETY: it lasts as long as the process, and every version begins so.
+    unsafe { of_version(1)?.as_ref() }
+}
+
+#[cfg(target_os = "linux")]
+fn of_version(version: u32) -> Option<*const Tracer> {
     // `dlsym` takes the loader's lock, which an untraced program is spared.
     crate::os::process::variable(c"MILLPOND_TRACE")?;
     // SAFETY: the name is a C string, and `millpond.h` gives the function this type.
-    let entry: Option<extern "C" fn(u32) -> Option<&'static Tracer>> = unsafe {
+    let entry: Option<extern "C" fn(u32) -> *const Tracer> = unsafe {
         std::mem::transmute(libc::dlsym(libc::RTLD_DEFAULT, c"millpond_tracer".as_ptr()))
     };
-    entry?(VERSION)
+    Some(entry?(version))
 }
 
 #[cfg(not(target_os = "linux"))]
-pub fn find() -> Option<&'static Tracer> {
+fn of_version(_: u32) -> Option<*const Tracer> {
     None
+}
+
+/// Marks one step of the program's loop, such as a token or a batch. `millpond why` then gives growth
+/// in bytes a step, and its page shows the marks. Without it, this does nothing.
+///
+/// [`Queue::step`](crate::Queue::step) makes a mark too.
+pub fn step() {
+    step_as("");
+}
+
+/// Like [`step`], with a label for the phase, such as `"validation"`. 56 bytes of it are kept.
+pub fn step_as(label: &str) {
+    static TRACER: OnceLock<Option<&TracerWithSteps>> = OnceLock::new();
+    // SAFETY: it lasts as long as the process, and that version has this form.
+    let find = || unsafe { of_version(2)?.cast::<TracerWithSteps>().as_ref() };
+    if let Some(TracerWithSteps(_, step)) = TRACER.get_or_init(find) {
+        // SAFETY: the label has that many bytes.
+        unsafe { step(label.as_ptr(), label.len()) };
+    }
 }
 
 pub struct PoolReporter {

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use millpond_record::{Counts, Moment, Run, Split};
+use millpond_record::{Counts, Layout, Moment, Run, Split};
 
 use super::Clock;
 use super::door::Arrival;
 use super::files::Files;
 use super::kernel::{self, Stat};
+use super::layout::Sketch;
+use super::lineage::Lineage;
 use super::pools;
 use super::process::{Fork, Process};
 use super::sites::Sites;
@@ -26,6 +28,10 @@ pub struct Family {
     /// Children that have been seen once. Most are about to call `exec`, or to announce themselves.
     newcomers: Vec<u32>,
     files: Files,
+    lineage: Lineage,
+    /// With its process's id, until a moment takes it.
+    sketch: Option<(u32, Sketch)>,
+    sketched_ms: u64,
     ended: Counts,
     serials: u64,
     peak_anonymous: u64,
@@ -41,6 +47,9 @@ impl Family {
             processes: BTreeMap::new(),
             newcomers: Vec::new(),
             files: Files::default(),
+            lineage: Lineage::default(),
+            sketch: None,
+            sketched_ms: 0,
             ended: Counts::default(),
             serials: 0,
             peak_anonymous: 0,
@@ -137,7 +146,7 @@ impl Family {
         self.processes.get(&fork.parent).filter(|parent| parent.serial == fork.parent_serial)
     }
 
-    /// Without its rows.
+    /// Without its rows and its layout.
     pub fn moment(&mut self, ms: u64) -> Moment {
         for id in Vec::from_iter(self.processes.keys().copied()) {
             let process = self.processes.get_mut(&id).expect("it was just listed");
@@ -173,7 +182,19 @@ impl Family {
             pools,
             rows: Vec::new(),
             processes: self.processes.len() as u32,
+            step_label: self.processes.values().find_map(Process::step_label).unwrap_or_default(),
+            layout: None,
         }
+    }
+
+    pub fn changed_processes(&mut self, ms: u64) -> Vec<millpond_record::Process> {
+        let all = self.processes.iter().map(|(&id, one)| (id, &one.stat, one.peak_anonymous));
+        self.lineage.update(all.collect(), ms)
+    }
+
+    pub fn take_layout(&mut self) -> Option<Layout> {
+        let (id, sketch) = self.sketch.take()?;
+        Some(sketch.into_layout(self.lineage.index_of(id)?, &self.sites))
     }
 
     pub fn has_moved(&self) -> bool {
@@ -201,7 +222,13 @@ impl Family {
             .zip(process.fork)
             .map(|(parent, fork)| parent.trace.ledger.samples_until(fork.ms));
         let ring_inode = process.ring.as_ref().map(|ring| ring.inode);
+        let is_largest = |other: &Process| other.memory.anonymous <= process.memory.anonymous;
+        // Ever more rarely, so that a run of any length has under a thousand.
+        let wants_sketch = ring_inode.is_some()
+            && now_ms >= self.sketched_ms + self.sketched_ms / 80
+            && self.processes.values().filter(|other| other.fork.is_none()).all(is_largest);
         let mut job = Job {
+            wants_sketch,
             id,
             claims_shared,
             ring_inode,
@@ -231,6 +258,9 @@ impl Family {
         process.trace.ledger.end_survey(&mut survey, &mut self.sites);
         survey.rest.unattributed =
             survey.unexplained.drain(..).map(|run| run.end - run.start).sum();
+        if let Some(sketch) = survey.sketch.take() {
+            (self.sketch, self.sketched_ms) = (Some((id, sketch)), now_ms);
+        }
         process.survey = survey;
         self.files = Files::of(self.processes.values(), &mut self.sites);
     }

@@ -4,7 +4,9 @@ mod door;
 mod family;
 mod files;
 mod kernel;
+mod layout;
 mod ledger;
+mod lineage;
 mod pages;
 mod pools;
 mod process;
@@ -23,7 +25,7 @@ use millpond_record::{Mode, Recording, Run};
 use rustix::time::{ClockId, clock_gettime};
 
 pub use door::Door;
-pub use kernel::{command_of, is_alive, number_after};
+pub use kernel::{command_of, is_alive, number_after, text};
 
 use crate::subject::Subject;
 use family::Family;
@@ -54,19 +56,21 @@ impl Clock {
     }
 }
 
-/// Returns the recording, and whether all of it is in the file.
+/// Returns the recording, and whether all of it is in the file. `observe` gets it after each moment, on
+/// another thread.
 pub fn watch(
     subject: &mut Subject,
     door: Option<Door>,
     run: Run,
-    path: &Path,
+    path: Option<&Path>,
+    observe: &mut (dyn FnMut(&Recording) + Send),
 ) -> (Recording, bool) {
     let clock = Clock { start: Clock { start: 0 }.now_ms() };
     let (notes, inbox) = mpsc::channel();
     let family = Family::new(subject.id, run.clone(), clock);
     let watcher = Watcher { family, door, notes, clock, told: run.clone(), moment_ms: 0 };
     std::thread::scope(|scope| {
-        let scribe = scope.spawn(|| scribe::write(path, run, inbox));
+        let scribe = scope.spawn(|| scribe::write(path, run, inbox, observe));
         watcher.follow(subject);
         scribe.join().expect("the scribe does not panic")
     })
@@ -134,7 +138,9 @@ impl Watcher {
         self.moment_ms = self.clock.now_ms().max(self.moment_ms + 1);
         let mut moment = self.family.moment(self.moment_ms);
         moment.rows = self.family.sites.take_rows(send);
-        send(Note::Moment(moment));
+        let processes = self.family.changed_processes(self.moment_ms);
+        moment.layout = self.family.take_layout();
+        send(Note::Moment(moment, processes));
         if self.told != self.family.run {
             self.told = self.family.run.clone();
             send(Note::Run(self.told.clone()));

@@ -72,7 +72,15 @@ impl Process {
     pub fn allocations(&self) -> Counts {
         let totals = self.ring.as_ref().map(|ring| ring.get().totals()).unwrap_or_default();
         let [allocations, allocated] = [totals.calls, totals.bytes].map(|count| count.min(1 << 56));
-        Counts { allocations, allocated, ..Counts::default() }
+        let steps = self.ring.as_ref().map_or(0, |ring| ring.get().steps().min(1 << 48));
+        Counts { allocations, allocated, steps, ..Counts::default() }
+    }
+
+    /// None if it has marked no step.
+    pub fn step_label(&self) -> Option<String> {
+        let ring = self.ring.as_ref()?.get();
+        let label = (0..8).find_map(|_| ring.step_label()).filter(|_| ring.steps() > 0)?;
+        Some(String::from_utf8_lossy(&label).trim_end_matches('\0').into())
     }
 
     /// Adds its sites' figures to the moment. The kernel's total is exact and the rest is older or

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 
-use millpond_record::{Frame, Moment, Recorder, Recording, Run, Site};
+use millpond_record::{Frame, Moment, Process, Recorder, Recording, Run, Site};
 
 use super::sites::RawFrame;
 use super::symbols::Symbols;
@@ -14,29 +14,37 @@ use crate::cli::say;
 pub enum Note {
     Run(Run),
     Site(Site, Vec<RawFrame<Arc<str>>>),
-    Moment(Moment),
+    Moment(Moment, Vec<Process>),
 }
 
 /// Also says whether all of the recording is in the file.
-pub fn write(path: &Path, run: Run, notes: Receiver<Note>) -> (Recording, bool) {
+pub fn write(
+    path: Option<&Path>,
+    run: Run,
+    notes: Receiver<Note>,
+    observe: &mut dyn FnMut(&Recording),
+) -> (Recording, bool) {
     let mut saved = true;
     let mut give_up = |error| {
+        let path = path.expect("only a file can fail");
         say(format_args!(
             "cannot write {path:?}: {error}. The recording stops; the program goes on."
         ));
         saved = false;
     };
-    let mut recorder = Recorder::create(path, run.clone()).unwrap_or_else(|error| {
-        give_up(error);
-        Recorder::default()
-    });
+    let created =
+        path.and_then(|path| Recorder::create(path, run.clone()).map_err(&mut give_up).ok());
+    let mut recorder = created.unwrap_or_default();
     recorder.set_run(run);
     let symbols = Symbols::new();
     let mut named: HashMap<_, Vec<Frame>> = HashMap::new();
     for note in notes {
         match note {
             Note::Run(run) => recorder.set_run(run),
-            Note::Moment(moment) => recorder.add_moment(moment),
+            Note::Moment(moment, processes) => {
+                recorder.add_processes(processes);
+                recorder.add_moment(moment);
+            }
             Note::Site(site, stack) => {
                 for frame in &stack {
                     named.entry(frame.clone()).or_insert_with(|| symbols.name(frame));
@@ -46,6 +54,7 @@ pub fn write(path: &Path, run: Run, notes: Receiver<Note>) -> (Recording, bool) 
             }
         }
         recorder.flush().unwrap_or_else(&mut give_up);
+        observe(recorder.so_far());
     }
     (recorder.finish(), saved)
 }

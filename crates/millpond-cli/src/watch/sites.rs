@@ -139,6 +139,11 @@ impl Sites {
         SiteId(index as u32)
     }
 
+    /// Its index in the recording, if it is there.
+    pub fn recorded(&self, site: SiteId) -> Option<u32> {
+        self.accounts[site.0 as usize].recorded.as_ref().map(|row| row.site)
+    }
+
     pub fn stack_of(&self, site: SiteId) -> StackId {
         self.sites[site.0 as usize].1
     }
@@ -202,13 +207,12 @@ impl Sites {
             changed.drain(changed.len().min(ROWS_PER_MOMENT)..).map(|(_, site, _)| site);
         postponed.chain(present.into_keys()).for_each(|site| _ = self.account(site));
         let row = |(_, SiteId(index), figures): (u64, SiteId, Figures)| {
-            let index = index as usize;
-            let site =
-                self.accounts[index].recorded.as_ref().map(|row| row.site).unwrap_or_else(|| {
-                    announce(self.describe(index));
-                    self.recorded_count += 1;
-                    self.recorded_count - 1
-                });
+            let (known, index) = (self.recorded(SiteId(index)), index as usize);
+            let site = known.unwrap_or_else(|| {
+                announce(self.describe(index));
+                self.recorded_count += 1;
+                self.recorded_count - 1
+            });
             **self.accounts[index].recorded.insert(Box::new(Row { site, figures }))
         };
         changed.into_iter().map(row).collect()

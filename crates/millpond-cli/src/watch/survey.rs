@@ -9,6 +9,7 @@ use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 
 use super::kernel;
+use super::layout::Sketch;
 use super::ledger::{Claim, Sample};
 use super::pages::{self, Area, Pages, Runs};
 use super::sites::SiteId;
@@ -30,6 +31,7 @@ const GPU_DRIVERS: [(&str, &str); 8] = [
 pub struct Job {
     pub id: u32,
     pub claims_shared: bool,
+    pub wants_sketch: bool,
     pub ring_inode: Option<u64>,
     pub samples: Vec<(u64, Sample)>,
     /// The parent's samples from before the fork.
@@ -73,6 +75,7 @@ pub struct Survey {
     pub pinned: FxHashMap<SiteId, u64>,
     pub copied: FxHashMap<SiteId, u64>,
     pub files: Vec<MappedFile>,
+    pub sketch: Option<Sketch>,
     pub gpu_driver: Option<&'static str>,
     /// The process has become a program that the tracer did not enter.
     pub lost_ring: bool,
@@ -104,7 +107,9 @@ pub fn take(mut job: Job) -> Option<Survey> {
     let mut survey = Survey { anonymous, lost_ring, ..Survey::default() };
     let uses = uses(&areas, &job);
     sort_pages(&uses, &pages, &mut survey);
-    survey.pinned = pinned(&job, &uses, &pages.own);
+    let pins = pins(&job, &uses, &pages.own);
+    pins.iter().for_each(|&(_, site, bytes)| *survey.pinned.entry(site).or_default() += bytes);
+    survey.sketch = job.wants_sketch.then(|| sketch(&job, &uses, &pages.own, &pins));
     for &(address, sample) in &job.samples {
         let resident = Some(sample.weight_within(address, &pages.own));
         let is_filling = resident > sample.resident;
@@ -175,9 +180,30 @@ fn sort_pages(uses: &RangeMap<u64, Use>, pages: &Pages, survey: &mut Survey) {
     }
 }
 
+fn sketch(job: &Job, uses: &RangeMap<u64, Use>, resident: &Runs, pins: &[Pin]) -> Sketch {
+    let heaps = uses.iter().filter(|(_, purpose)| **purpose == Use::Known);
+    let mut sketch =
+        Sketch::new(&Vec::from_iter(heaps.flat_map(|(range, _)| resident.within(range.clone()))));
+    for &(address, Sample { size, weight, .. }) in job.samples.iter().chain(&job.inherited) {
+        sketch.add_live(
+            resident.within(address..address.saturating_add(size)),
+            weight.saturating_sub(size),
+        );
+    }
+    for (range, _) in job.claims.iter().filter(|(_, claim)| matches!(claim, Claim::Program { .. }))
+    {
+        sketch.add_live(resident.within(range.clone()), 0);
+    }
+    pins.iter().for_each(|&(address, site, bytes)| sketch.add_pin(address, site, bytes));
+    sketch
+}
+
+/// A survivor's address and site, and the bytes of the hole below it.
+type Pin = (u64, SiteId, u64);
+
 /// Charges each resident hole to the small survivor above it, which keeps a heap from shrinking.
-fn pinned(job: &Job, uses: &RangeMap<u64, Use>, resident: &Runs) -> FxHashMap<SiteId, u64> {
-    let mut pinned = FxHashMap::default();
+fn pins(job: &Job, uses: &RangeMap<u64, Use>, resident: &Runs) -> Vec<Pin> {
+    let mut pins = Vec::new();
     let (mut previous_end, mut previous_weight) = (0, 0);
     for &(address, sample) in &job.samples {
         // Samples stand for the blocks around them, which fill part of the gap.
@@ -191,13 +217,13 @@ fn pinned(job: &Job, uses: &RangeMap<u64, Use>, resident: &Runs) -> FxHashMap<Si
             let start = others.next_back().map_or(hole.start, |(range, _)| range.end);
             let bytes = resident.bytes_in(&(start..address));
             if bytes >= MIN_HOLE.max(filled) {
-                *pinned.entry(sample.site).or_default() += bytes;
+                pins.push((address, sample.site, bytes));
             }
         }
         previous_end = address.saturating_add(sample.size);
         previous_weight = sample.weight.saturating_sub(sample.size);
     }
-    pinned
+    pins
 }
 
 fn files<'a>(id: u32, areas: impl Iterator<Item = &'a Area>, resident: &Runs) -> Vec<MappedFile> {

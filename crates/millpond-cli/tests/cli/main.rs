@@ -1,12 +1,17 @@
 //! The `millpond` command and its preloaded libraries, tested from outside as users meet them.
 #![cfg(target_os = "linux")]
 
+mod check;
 #[path = "../common/mod.rs"]
 mod common;
+mod compare;
+mod export;
 mod library;
+mod page;
 mod preloaded;
 mod recording;
 mod run;
+mod terminal;
 mod tracer;
 mod why;
 mod workloads;

@@ -35,11 +35,22 @@ fn starts_threads(place: &Place) -> bool {
 fn of_threads(history: &History) -> Option<Finding> {
     let advice =
         "Threads are started and never end, or are never joined. Join them, or use a pool.";
-    let finding = growing(history, trend::of(&history.curve(|split| split.stacks)), advice.into())?;
-    let sites = history.owners().flat_map(|group| &group.sites);
-    let places = sites.map(|(site, own)| (own.most(|at| at.requested), history.place_of(*site)));
-    let starter = places.filter(|(_, place)| starts_threads(place)).max_by_key(|&(bytes, _)| bytes);
-    Some(Finding { place: starter.unwrap_or_default().1, ..finding })
+    let finding =
+        growing(history, history.trend(&history.curve(|split| split.stacks)), advice.into())?;
+    Some(Finding { place: history.largest_place(starts_threads), ..finding })
+}
+
+/// For a program that marks its steps.
+pub fn count_in_steps(history: &History, finding: &mut Finding) {
+    let (Some(rate), Some(during)) = (finding.bytes_per_second, &finding.during_ms) else { return };
+    // As the rate, without the first third.
+    let since_ms = during.start + (during.end - during.start) / 3;
+    let [first, last] = [since_ms, during.end].map(|ms| &history.moments[history.index_at(ms)]);
+    if let Some(steps @ 1..) = last.counts.steps.checked_sub(first.counts.steps) {
+        let each = rate * (last.ms - first.ms) as f64 / 1000.0 / steps as f64;
+        finding.evidence += &format!(" It keeps {} in each step.", size(each.round() as u64));
+        finding.bytes_per_step = Some(each);
+    }
 }
 
 fn of_group(history: &History, group: &Group) -> Option<Finding> {
@@ -84,7 +95,7 @@ fn trend_of(history: &History, series: &Series, figure: fn(&Figures) -> u64) -> 
         (2.0 * replaced as f64 + added).sqrt() * 1024.0
     };
     let work = |ms| history.moments[history.index_at(ms)].counts.allocations;
-    trend::of_estimate(&history.curve_of(series, figure), error, work)
+    trend::of_estimate(history.after_warm_up(&history.curve_of(series, figure)), error, work)
 }
 
 /// Whether some site of the group has lastingly given up this much.
@@ -129,7 +140,7 @@ fn doubles(history: &History, series: &Series, resident: &Trend) -> bool {
 fn of_whole_process(history: &History) -> Option<Finding> {
     let curve = history.curve(|split: &Split| split.anonymous().saturating_add(split.swap));
     let advice = "Start it under `millpond why` to learn the line, and whether the memory is live.";
-    growing(history, trend::of(&curve), advice.into())
+    growing(history, history.trend(&curve), advice.into())
 }
 
 fn growing(history: &History, trend: Trend, advice: String) -> Option<Finding> {
@@ -156,6 +167,7 @@ pub fn growing_towards(limit: u64, used: u64, trend: Trend, advice: String) -> O
     }
     Some(Finding {
         bytes_per_second: Some(per_second),
+        during_ms: Some(since_ms..until_ms),
         seconds_to_limit,
         weight: rise as f64 + per_second * HORIZON_S,
         ..Finding::new(Cause::Growth, rise, evidence, advice)

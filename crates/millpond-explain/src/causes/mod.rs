@@ -8,6 +8,8 @@ mod outside_heap;
 mod peak;
 mod pools;
 
+use std::collections::HashMap;
+
 use crate::finding::{Cause, Finding, Place};
 use crate::history::History;
 
@@ -43,14 +45,17 @@ pub fn find(history: &History) -> Vec<Finding> {
     // A plateau is the background against which the rest happens.
     let rank = |finding: &Finding| (finding.cause != Cause::Plateau, finding.weight as u64);
     all.sort_by_key(|finding| std::cmp::Reverse(rank(finding)));
+    all.iter_mut().for_each(|finding| growth::count_in_steps(history, finding));
+    all
+}
 
-    let mut kept: Vec<Finding> = Vec::new();
-    for finding in all {
-        if kept.iter().filter(|other| other.cause == finding.cause).count() < MAX_OF_ONE_CAUSE {
-            kept.push(finding);
-        }
-    }
-    kept
+pub fn keep_the_first_of_each(findings: &mut Vec<Finding>) {
+    let mut counts = HashMap::new();
+    findings.retain(|finding| {
+        let count = counts.entry(finding.cause).or_insert(0);
+        *count += 1;
+        *count <= MAX_OF_ONE_CAUSE
+    });
 }
 
 /// Whether `bytes` is worth a finding in this run.

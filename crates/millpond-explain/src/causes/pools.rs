@@ -6,7 +6,6 @@ use millpond_record::{Pool, PoolFigures};
 use super::{MIB, growth};
 use crate::finding::{Cause, Finding, Place};
 use crate::history::History;
-use crate::trend;
 use crate::words::size;
 
 pub fn is_inside_one(place: &Place) -> bool {
@@ -17,15 +16,10 @@ pub fn find(history: &History) -> Vec<Finding> {
     let pools = history.pools_at_their_peaks();
     let findings =
         pools.iter().flat_map(|pool| [backlog(history, &pool.name), kept(history, &pool.name)]);
-    findings.flatten().map(|finding| Finding { place: place(history), ..finding }).collect()
-}
-
-/// Known only where the device's memory is the host's.
-fn place(history: &History) -> Place {
-    let sites = history.owners().flat_map(|group| &group.sites);
-    let places = sites.map(|(site, own)| (own.most(|at| at.requested), history.place_of(*site)));
-    let inside = places.filter(|(_, place)| is_inside_one(place));
-    inside.max_by_key(|&(bytes, _)| bytes).unwrap_or_default().1
+    let mut place = None;
+    // Known only where the device's memory is the host's.
+    let mut place = || place.get_or_insert_with(|| history.largest_place(is_inside_one)).clone();
+    findings.flatten().map(|finding| Finding { place: place(), ..finding }).collect()
 }
 
 fn course<'a>(history: &'a History, name: &'a str) -> impl Iterator<Item = (u64, &'a Pool)> {
@@ -63,5 +57,5 @@ fn kept(history: &History, name: &str) -> Option<Finding> {
     let advice =
         format!("Buffers of the pool on {name} are never dropped, and this is no backlog. {which}");
     let PoolFigures { budget, live, .. } = late.figures;
-    growth::growing_towards(budget, live, trend::of(&curve), advice)
+    growth::growing_towards(budget, live, history.trend(&curve), advice)
 }

@@ -4,7 +4,7 @@
 //! receiver zeroes what it has read. It trusts nothing, since the program can overwrite anything.
 
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::event::Event;
 
@@ -13,6 +13,9 @@ const LINE: usize = 8;
 const HEAD: usize = 0;
 const TAIL: usize = LINE;
 const ABANDONED: usize = 2 * LINE;
+/// Twice the count of steps, and odd while the label in the rest of the line is being written.
+const STEPS: usize = 3 * LINE;
+const LABEL_BYTES: usize = 8 * (LINE - 1);
 const FIRST_TALLY: usize = 4 * LINE;
 const QUEUE: usize = 8192;
 const CAPACITY: usize = 1 << 18;
@@ -65,6 +68,30 @@ impl<'a> Ring<'a> {
             counts.fold(0, u64::wrapping_add)
         };
         Totals { calls: sum(0), bytes: sum(1), live: sum(2) as i64 }
+    }
+
+    /// Steps can come faster than events may, so only their count and the latest label are kept.
+    pub fn mark_step(self, label: &[u8]) {
+        let (mut padded, len) = ([0; LABEL_BYTES], label.len().min(LABEL_BYTES));
+        padded[..len].copy_from_slice(&label[..len]);
+        self.0[STEPS].fetch_add(1, AcqRel);
+        for (word, bytes) in self.0[STEPS + 1..].iter().zip(padded.as_chunks().0) {
+            word.store(u64::from_ne_bytes(*bytes), Release);
+        }
+        self.0[STEPS].fetch_add(1, Release);
+    }
+
+    pub fn steps(self) -> u64 {
+        self.0[STEPS].load(Relaxed) / 2
+    }
+
+    /// With zeros after it. None if it is being changed.
+    pub fn step_label(self) -> Option<[u8; LABEL_BYTES]> {
+        let (before, mut label) = (self.0[STEPS].load(Acquire), [0; LABEL_BYTES]);
+        for (word, bytes) in self.0[STEPS + 1..].iter().zip(label.as_chunks_mut().0) {
+            *bytes = word.load(Acquire).to_ne_bytes();
+        }
+        (before.is_multiple_of(2) && self.0[STEPS].load(Relaxed) == before).then_some(label)
     }
 
     /// Whether a sender gave up waiting, so that events are missing.

@@ -1,4 +1,4 @@
-//! `struct millpond_tracer` of `millpond.h`, for allocators that never call `malloc`.
+//! `struct millpond_tracer` of `millpond.h`: for allocators that never call `malloc`, and for steps.
 
 use std::ffi::{CStr, c_char};
 
@@ -15,6 +15,7 @@ struct Tracer {
     freeing: extern "C" fn(*const u8, usize),
     owns: unsafe extern "C" fn(*const u8, usize, *const c_char),
     pool: unsafe extern "C" fn(&Pool),
+    step: unsafe extern "C" fn(*const u8, usize),
 }
 
 #[repr(C)]
@@ -32,7 +33,7 @@ struct Label(*const c_char, u64);
 const MAX_LABELS: usize = 8;
 const MAX_NAME: usize = 63;
 
-static TRACER: Tracer = Tracer { version: 1, allocated, freeing, owns, pool };
+static TRACER: Tracer = Tracer { version: 2, allocated, freeing, owns, pool, step };
 
 #[unsafe(no_mangle)]
 extern "C" fn millpond_tracer(version: u32) -> Option<&'static Tracer> {
@@ -56,6 +57,12 @@ unsafe extern "C" fn owns(start: *const u8, len: usize, name: *const c_char) {
         link::send(&event);
         name.inspect(|path| link::send(&Event::Allocator { path }));
     });
+}
+
+unsafe extern "C" fn step(label: *const u8, len: usize) {
+    // SAFETY: the header asks for that many bytes.
+    let label = if len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(label, len) } };
+    link::ring().mark_step(label);
 }
 
 unsafe extern "C" fn pool(pool: &Pool) {

@@ -49,6 +49,7 @@ pub struct Temporary<'step, B: Backend>(Buffer<B>, PhantomData<&'step ()>);
 impl<B: Backend> Queue<B> {
     /// Begins a step. It waits while [too many](crate::PoolOptions::steps_in_flight) are in flight.
     pub fn step(&self) -> Result<Step<'_, B>, PoolError> {
+        crate::step();
         loop {
             let mut state = self.shared().lock();
             state.ensure_not_lost()?;

@@ -1,0 +1,77 @@
+"""Times the page of a long run, and repeats `check` to see that its answer holds."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from statistics import median
+
+import peers
+from measure import Check, Command
+from peers import RELEASE, ROOT
+from playwright.sync_api import sync_playwright
+
+MILLPOND = RELEASE / "millpond"
+CORPUS = ROOT / "crates/millpond-cli/tests/corpus"
+REPEATS = 20
+
+
+def seconds_to_make(recording: Path) -> float:
+    started = time.perf_counter()
+    subprocess.run([MILLPOND, "report", recording, "--html"], check=True, capture_output=True)
+    return time.perf_counter() - started
+
+
+def seconds_to_use(file: Path) -> float:
+    """Until its table has been sorted by a click."""
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path="/usr/bin/chromium").new_page()
+        started = time.perf_counter()
+        page.goto(file.as_uri())
+        page.get_by_role("button", name="Allocated", exact=True).click()
+        return time.perf_counter() - started
+
+
+def page(rounds: int) -> Iterator[Check]:
+    peers.output("cargo", "build", "--release", "--locked", "--example=made_up")
+    print("| minutes | stacks | recording MiB | seconds to make | page MiB | seconds to use |")
+    print("|---" * 6 + "|")
+    results = []
+    for minutes, stacks in ((1, 500), (60, 50_000), (600, 500_000)):
+        with tempfile.TemporaryDirectory() as folder:
+            recording, file = Path(folder, "run.millpond"), Path(folder, "run.html")
+            peers.output(RELEASE / "examples/made_up", recording, str(minutes), str(stacks))
+            made = median(seconds_to_make(recording) for _ in range(rounds))
+            used = median(seconds_to_use(file) for _ in range(rounds))
+            source, size = (path.stat().st_size / 2**20 for path in (recording, file))
+        print(f"| {minutes} | {stacks} | {source:.1f} | {made:.2f} | {size:.1f} | {used:.2f} |")
+        results.append({"seconds to make": made, "MiB": size, "seconds to use": used})
+    for (what, hour), most in zip(results[1].items(), (2, 10, 2), strict=True):
+        yield what, hour, most
+        yield f"{what}, at ten times the size", results[2][what], 10 * hour
+
+
+def check(_: int) -> Iterator[Check]:
+    programs: dict[str, tuple[Command, int]] = {
+        name: ([sys.executable, CORPUS / f"{name}.py"], status)
+        for name, status in (
+            ("healthy/steady_arrays", 0),
+            ("healthy/training", 0),
+            ("growth/drip_beside_churn", 1),
+        )
+    }
+    for name, (command, status) in programs.items():
+        with tempfile.TemporaryDirectory() as folder:
+            runs = (
+                subprocess.run([MILLPOND, "check", "--", *command], cwd=folder, capture_output=True)
+                for _ in range(REPEATS)
+            )
+            statuses = Counter(run.returncode for run in runs)
+        print(f"{name}: {dict(statuses)}")
+        yield f"{name}: wrong answers in {REPEATS}", REPEATS - statuses[status], 0
+
+
+CASES: dict[str, Callable[[int], Iterator[Check]]] = {"page": page, "check": check}

@@ -1,0 +1,119 @@
+//! `millpond report`.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use clap::{Args, ValueEnum};
+use millpond_record::{ReadError, Recording};
+use millpond_report::explain::{self, History, Verdict};
+
+use crate::cli::{Failure, print};
+use crate::destination;
+
+/// A recording from someone else must not put any other file of yours on the page.
+const SOURCE_KINDS: [&str; 19] = [
+    "py", "pyx", "c", "h", "cc", "cpp", "cxx", "hh", "hpp", "tcc", "cu", "cuh", "rs", "go", "zig",
+    "f", "f90", "m", "swift",
+];
+const LARGEST_SOURCE: u64 = 2 << 20;
+
+#[derive(Args)]
+pub struct Options {
+    /// The recording
+    file: PathBuf,
+    /// Show what has changed since this earlier recording, by line
+    #[arg(long, value_name = "BASE", conflicts_with = "export")]
+    against: Option<PathBuf>,
+    /// Print JSON, with every finding and whole stacks
+    #[arg(long)]
+    json: bool,
+    /// Write a page that works offline, with charts and flame graphs [default: FILE, with .html]
+    #[arg(long, value_name = "OUT")]
+    html: Option<Option<PathBuf>>,
+    #[command(flatten)]
+    export: Export,
+    /// What --folded counts, and what --pprof shows first
+    #[arg(long, value_enum, ignore_case = true, default_value = "peak", requires = "export")]
+    measure: Measure,
+}
+
+#[derive(Args)]
+#[group(id = "export")]
+struct Export {
+    /// Write a profile for pprof; `-` is standard output
+    #[arg(long, value_name = "OUT")]
+    pprof: Option<PathBuf>,
+    /// Write folded stacks for flamegraph.pl, inferno or speedscope
+    #[arg(long, value_name = "OUT")]
+    folded: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Measure {
+    /// Bytes when most was in use
+    Peak,
+    /// Bytes at the end, before teardown
+    End,
+    /// The rise after warm-up
+    Growth,
+    /// All that was allocated
+    Churn,
+}
+
+fn read(path: &Path) -> Result<(Recording, bool), String> {
+    let read = File::open(path).map_err(ReadError::Io).and_then(millpond_record::read);
+    read.map_err(|error| format!("cannot read {path:?}: {error}."))
+}
+
+fn explained((recording, cut): &(Recording, bool)) -> (History<'_>, Verdict) {
+    let history = History::new(recording);
+    let verdict = Verdict::of(&history, *cut);
+    (history, verdict)
+}
+
+pub fn report(options: Options) -> Result<u8, Failure> {
+    let Options { file, against, json, html, export: Export { pprof, folded }, measure } = options;
+    let (current, base) = (read(&file)?, against.as_deref().map(read).transpose()?);
+    let ((history, verdict), base) = (&explained(&current), base.as_ref().map(explained));
+    let changes = base.as_ref().map(|base| explain::changes((&base.0, &base.1), history, verdict));
+    let measure = match measure {
+        Measure::Peak => explain::Measure::Peak,
+        Measure::End => explain::Measure::End,
+        Measure::Growth => explain::Measure::Growth,
+        Measure::Churn => explain::Measure::Churn,
+    };
+
+    if json {
+        print(millpond_report::json(verdict, changes.as_ref()))?;
+    } else if html.is_none() && pprof.is_none() && folded.is_none() {
+        print(millpond_report::text(verdict, changes.as_ref()))?;
+    }
+    if let Some(path) = html {
+        let recorded = fs::metadata(&file).and_then(|file| file.modified()).ok();
+        let page = millpond_report::html(history, verdict, changes.as_ref(), &|path| {
+            source(path, recorded)
+        });
+        let path = path.unwrap_or_else(|| destination::page_for(&file));
+        destination::save(&path, page, "Open it in a browser.")?;
+    }
+    if let Some(path) = pprof {
+        let profile = millpond_report::pprof(history, verdict, measure);
+        destination::save(&path, profile, "Open it with `pprof` or `go tool pprof`.")?;
+    }
+    if let Some(path) = folded {
+        let stacks = millpond_report::folded(history, verdict, measure);
+        destination::save(&path, stacks, "Draw it with `flamegraph.pl --countname bytes`.")?;
+    }
+    Ok(0)
+}
+
+/// A file that has been edited since would show the wrong lines.
+fn source(path: &str, recorded: Option<SystemTime>) -> Option<String> {
+    let path = fs::canonicalize(path).ok()?;
+    let (kind, about) = (path.extension()?.to_str()?.to_lowercase(), fs::metadata(&path).ok()?);
+    let is_source =
+        SOURCE_KINDS.contains(&&*kind) && about.is_file() && about.len() <= LARGEST_SOURCE;
+    let bytes = (is_source && about.modified().ok() <= recorded).then(|| fs::read(path))?;
+    Some(String::from_utf8_lossy(&bytes.ok()?).into())
+}
