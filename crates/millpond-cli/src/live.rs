@@ -3,7 +3,7 @@
 
 use std::fs::File;
 use std::io::{IsTerminal, Write};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use millpond_record::Recording;
@@ -23,9 +23,10 @@ const SAVE: &str = "\x1b7";
 const RESTORE: &str = "\x1b8";
 const SCROLL_ALL: &str = "\x1b[r";
 
+/// None where standard error is no terminal, and gets a line now and then.
+static PANEL: Mutex<Option<Panel>> = Mutex::new(None);
+
 pub struct Live {
-    /// None where standard error is no terminal, and gets a line now and then.
-    panel: Option<Arc<Mutex<Panel>>>,
     due: Instant,
 }
 
@@ -35,8 +36,15 @@ struct Panel {
     size: Option<[usize; 2]>,
 }
 
-fn lock(panel: &Mutex<Panel>) -> MutexGuard<'_, Panel> {
-    panel.lock().unwrap_or_else(PoisonError::into_inner)
+fn panel() -> MutexGuard<'static, Option<Panel>> {
+    PANEL.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// It is not drawn again while the guard is held.
+fn remove_panel() -> MutexGuard<'static, Option<Panel>> {
+    let mut panel = panel();
+    panel.iter_mut().for_each(Panel::remove);
+    panel
 }
 
 impl Live {
@@ -47,18 +55,10 @@ impl Live {
         // Opened anew, since the program may make its own descriptor non-blocking.
         let terminal =
             can_draw.then(|| File::options().write(true).open("/dev/tty").ok()).flatten();
-        let panel = terminal.map(|terminal| Arc::new(Mutex::new(Panel { terminal, size: None })));
-        if let Some(panel) = panel.clone() {
-            subject::on_suspend(move |stop| {
-                let mut panel = lock(&panel);
-                panel.remove();
-                stop();
-            });
-        }
-        Self {
-            due: Instant::now() + if panel.is_some() { Duration::ZERO } else { LOG_PERIOD },
-            panel,
-        }
+        let Some(terminal) = terminal else { return Self { due: Instant::now() + LOG_PERIOD } };
+        *panel() = Some(Panel { terminal, size: None });
+        subject::on_terminal_signal(remove_panel);
+        Self { due: Instant::now() }
     }
 
     pub fn show(&mut self, recording: &Recording) {
@@ -68,17 +68,20 @@ impl Live {
         }
         let history = History::new(recording);
         let pause = began.elapsed() * SHARE;
-        match &self.panel {
-            Some(panel) => lock(panel).draw(&history),
-            None => say(millpond_report::status(&history)),
-        }
-        self.due = began + pause.max(if self.panel.is_some() { PANEL_PERIOD } else { LOG_PERIOD });
+        let period = if let Some(panel) = &mut *panel() {
+            panel.draw(&history);
+            PANEL_PERIOD
+        } else {
+            say(millpond_report::status(&history));
+            LOG_PERIOD
+        };
+        self.due = began + pause.max(period);
     }
 }
 
 impl Drop for Live {
     fn drop(&mut self) {
-        self.panel.iter().for_each(|panel| lock(panel).remove());
+        *remove_panel() = None;
     }
 }
 

@@ -67,16 +67,20 @@ pub fn block_signals() -> Inherited {
     })
 }
 
-/// At Ctrl-Z, `prepare` gets a function that stops this process, and returns when it goes on. Call it
-/// after [`block_signals`], and before any thread starts.
-pub fn on_suspend(prepare: impl Fn(&dyn Fn()) + Send + 'static) {
-    let suspend = set_of([libc::SIGTSTP]);
+/// Calls `react` on a thread of its own when the terminal changes size, and at Ctrl-Z. That stops this
+/// process only when `react` has returned, and what it returns is kept until it goes on. Call this after
+/// [`block_signals`], and before any other thread starts.
+pub fn on_terminal_signal<T>(react: impl Fn() -> T + Send + 'static) {
+    let (signals, mut signal) = (set_of([libc::SIGTSTP, libc::SIGWINCH]), 0);
     // SAFETY: the set and the place for the signal are valid.
     unsafe {
-        libc::sigprocmask(libc::SIG_BLOCK, &suspend, ptr::null_mut());
+        libc::sigprocmask(libc::SIG_BLOCK, &signals, ptr::null_mut());
         std::thread::spawn(move || {
-            while libc::sigwait(&suspend, &mut 0) == 0 {
-                prepare(&|| _ = libc::raise(libc::SIGSTOP));
+            while libc::sigwait(&signals, &mut signal) == 0 {
+                let _kept = react();
+                if signal == libc::SIGTSTP {
+                    libc::raise(libc::SIGSTOP);
+                }
             }
         });
     }

@@ -71,6 +71,7 @@ pub fn package_of(frame: &Frame) -> &str {
     match in_folder {
         Some(rest) => rest.split('/').next().unwrap_or(rest),
         None if frame.file.starts_with("<frozen importlib") => "import",
+        None if path.contains("/lib/python3") || path.starts_with("<frozen ") => "standard library",
         None => file_name(path),
     }
 }

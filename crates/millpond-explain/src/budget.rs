@@ -9,7 +9,7 @@ use crate::{Cause, History, Verdict};
 /// Growth takes a second to show, and as long again to be told from a load.
 const LEAST_JUDGED_MS: u64 = 2000;
 /// A heap settles by a little for a long time, so memory that no line explains must rise by this much,
-/// or for this long.
+/// or for this long, unless the program could not be traced.
 const LEAST_UNEXPLAINED: u64 = 16 << 20;
 const LONG_MS: u64 = 60_000;
 
@@ -88,9 +88,11 @@ impl Budget {
 
     /// In bytes a second, with the words for where.
     fn growth_of(&self, history: &History, verdict: &Verdict) -> (f64, String) {
+        let last = verdict.end.split;
+        let least = if last.unattributed > last.live { 0 } else { LEAST_UNEXPLAINED };
         let rate = |part: fn(&Split) -> u64| match history.trend(&history.curve(part)) {
             Trend::Growing { since_ms, until_ms, rise, per_second }
-                if rise >= LEAST_UNEXPLAINED || until_ms - since_ms >= LONG_MS =>
+                if rise >= least || until_ms - since_ms >= LONG_MS =>
             {
                 per_second
             }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use millpond_record::{Frame, Kind};
 
-use crate::words::file_name;
+use crate::words::{self, file_name};
 use crate::{History, Measure, Verdict};
 
 /// Less is the noise of sampling.
@@ -20,12 +20,26 @@ pub struct Changes<'a> {
 }
 
 pub struct Change<'a> {
+    pub origin: Origin<'a>,
+    pub before: Option<Amounts>,
+    pub after: Option<Amounts>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Origin<'a> {
     /// Where it is now, or else where it was.
     pub frame: Option<&'a Frame>,
     /// What is mapped, for a file or shared memory.
-    pub name: &'a str,
-    pub before: Option<Amounts>,
-    pub after: Option<Amounts>,
+    pub mapped: &'a str,
+    pub imported: Option<&'a str>,
+}
+
+impl std::fmt::Display for Origin<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(
+            &self.imported.map_or_else(|| words::site(self.frame, self.mapped), words::importing),
+        )
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -50,7 +64,7 @@ impl Change<'_> {
 
 /// Folders are left out, since two checkouts differ in them.
 type Function<'a> = (Kind, [&'a str; 3]);
-type Lines<'a> = BTreeMap<u32, (Option<&'a Frame>, &'a str, Amounts)>;
+type Lines<'a> = BTreeMap<u32, (Origin<'a>, Amounts)>;
 
 pub fn changes<'a>(
     base: (&History<'a>, &'a Verdict),
@@ -60,12 +74,14 @@ pub fn changes<'a>(
     let mut functions: BTreeMap<Function, [Lines; 2]> = BTreeMap::new();
     for (side, (history, verdict)) in [base, (history, verdict)].into_iter().enumerate() {
         for group in history.memory_groups() {
-            let (function, file, line) = group.frame.map_or(("", "", 0), |frame| {
+            let (mapped, imported) = (group.name, group.imported());
+            let frame = group.frame.filter(|_| imported.is_none());
+            let (function, file, line) = frame.map_or((imported.unwrap_or(""), "", 0), |frame| {
                 let file = if frame.file.is_empty() { &frame.module } else { &frame.file };
                 (&frame.function, file_name(file), frame.line)
             });
             let lines = functions.entry((group.kind, [file_name(group.name), file, function]));
-            let entry = (group.frame, group.name, Amounts::default());
+            let entry = (Origin { frame, mapped, imported }, Amounts::default());
             let (.., Amounts { most, end, allocated }) =
                 lines.or_default()[side].entry(line).or_insert(entry);
             *most = most.saturating_add(group.most(|at| at.resident));
@@ -76,12 +92,12 @@ pub fn changes<'a>(
     let mut sites = Vec::new();
     for [mut before, after] in functions.into_values() {
         let shift = shift_between(&before, &after);
-        for (line, (frame, name, amounts)) in after {
+        for (line, (origin, amounts)) in after {
             let earlier = before.remove(&line.wrapping_sub(shift)).map(|(.., amounts)| amounts);
-            sites.push(Change { frame, name, before: earlier, after: Some(amounts) });
+            sites.push(Change { origin, before: earlier, after: Some(amounts) });
         }
-        for (frame, name, amounts) in before.into_values() {
-            sites.push(Change { frame, name, before: Some(amounts), after: None });
+        for (origin, amounts) in before.into_values() {
+            sites.push(Change { origin, before: Some(amounts), after: None });
         }
     }
     sites.retain(|change| change.weight() >= LEAST_BYTES);
@@ -96,12 +112,12 @@ fn shift_between(before: &Lines, after: &Lines) -> u32 {
     let size = |amounts: &Amounts| amounts.most.saturating_add(amounts.allocated / CHURN_DISCOUNT);
     let largest = |lines: &Lines| {
         let mut numbers = Vec::from_iter(lines.keys().copied());
-        numbers.sort_by_key(|line| std::cmp::Reverse(size(&lines[line].2)));
+        numbers.sort_by_key(|line| std::cmp::Reverse(size(&lines[line].1)));
         numbers.into_iter().take(CANDIDATES)
     };
     let in_place = |shift: u32| {
         let pairs = before.iter().filter_map(|(line, (.., old))| {
-            Some(u128::from(size(old).min(size(&after.get(&line.wrapping_add(shift))?.2))))
+            Some(u128::from(size(old).min(size(&after.get(&line.wrapping_add(shift))?.1))))
         });
         // Staying put gets the benefit of the doubt.
         pairs.sum::<u128>() * if shift == 0 { 3 } else { 2 }

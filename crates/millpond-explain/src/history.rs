@@ -186,6 +186,15 @@ impl<'a> History<'a> {
     }
 }
 
+impl<'a> Group<'a> {
+    /// The package whose import made it, if no line of the user's is behind it. There are hundreds of
+    /// such groups, which say more as one.
+    pub fn imported(&self) -> Option<&'a str> {
+        let frame = self.frame.filter(|_| self.is_import && self.name.is_empty());
+        frame.filter(|frame| !blame::is_own(frame)).map(blame::package_of)
+    }
+}
+
 impl std::ops::Deref for Group<'_> {
     type Target = Series;
 

@@ -17,7 +17,7 @@ use std::ops::Range;
 
 pub use blame::{is_own, is_python, is_runtime, package_of};
 pub use budget::{Budget, Judgement, Outcome};
-pub use change::{Amounts, Change, Changes, changes};
+pub use change::{Amounts, Change, Changes, Origin, changes};
 pub use contest::{Advice, Contest, Entrant, Figure, Spread, Trial};
 pub use finding::{Cause, Finding, Place};
 pub use history::{Group, History, Series};

@@ -42,6 +42,10 @@ pub fn frame(frame: &Frame) -> String {
     }
 }
 
+pub fn importing(package: &str) -> String {
+    if package == "import" { "(importing)".into() } else { format!("(importing {package})") }
+}
+
 /// A line, or what is mapped.
 pub fn site(line: Option<&Frame>, mapped: &str) -> String {
     match (line, mapped) {

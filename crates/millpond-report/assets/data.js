@@ -70,6 +70,10 @@ const stacks = data.stacks.map(([line, node, allocated, ...changes]) => {
   lines[line].end += heldBy(stack, timeline.end);
   return stack;
 });
+for (const line of lines) {
+  const atFullest = line.stacks.reduce((sum, stack) => sum + heldBy(stack, timeline.fullest), 0);
+  line.most = Math.max(line.most, line.end, atFullest);
+}
 function heldBy(stack, column) {
   return stack.values[lastUpTo(stack.columns, column)];
 }

@@ -10,12 +10,18 @@
     churn: [(stack) => stack.allocated, () => "allocated in all, whether freed again or not"],
   };
   const measure = () => measures[document.querySelector("[name=measure]:checked").value];
-  const leads = new Set(lines.map(({ frame }) => frameName(frame, true)));
-  const foldable = [];
-  const isFoldable = (frame) => (foldable[frame] ??= ownerOf(frame) !== USER && !leads.has(frameName(frame, true)));
   const names = [];
   const nameOf = (frame) => (names[frame] ??= frameName(frame, true));
   let [root, zoomed] = [null, null];
+
+  // A program that is itself an installed package is blamed at frames that would be folded.
+  const isBlamed = new Uint8Array(nodeCount);
+  for (const line of lines.filter(({ frame }) => ownerOf(frame) !== USER)) {
+    for (let { node } of line.stacks) {
+      while (node && nameOf(frameOf(node)) !== nameOf(line.frame)) node = callerOf(node);
+      isBlamed[node] = 1;
+    }
+  }
 
   /** A box is a frame under its callers, or a run of a framework's frames, named for the first. */
   function build() {
@@ -32,9 +38,10 @@
     for (let node = 1; node < nodeCount; node++) {
       if (!values[node]) continue;
       const [frame, caller] = [frameOf(node), boxes[callerOf(node)]];
-      const isFolded = folds && isFoldable(frame);
+      const isFolded = folds && ownerOf(frame) !== USER && !isBlamed[node];
       let box = caller;
-      if (!isFolded || !(caller.isFolded || ownerOf(frame) === RUNTIME)) {
+      const isImported = caller.name === "import …" && packageOf(frame) !== "import";
+      if (!isFolded || (ownerOf(frame) !== RUNTIME && (!caller.isFolded || isImported))) {
         const name = isFolded ? `${packageOf(frame)} …` : nameOf(frame);
         box = (caller.children ??= new Map()).get(name);
         if (!box) {

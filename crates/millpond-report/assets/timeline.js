@@ -76,7 +76,7 @@
   }
 
   function addresses({ rows, columns, pinners }) {
-    const canvas = element("canvas", { width: 1200, height: rows.length, role: "img", "aria-label": "Addresses against time" });
+    const canvas = element("canvas", { width: 1200, height: 3 * rows.length, role: "img", "aria-label": "Addresses against time" });
     const about = element("span", { class: "quiet" }, "Orange stripes that last are fragmentation.");
     const colours = { live: "var(--part0)", "freed, still resident": "var(--part1)", "survivor above a hole": "var(--pin)" };
     const keys = Object.entries(colours).map(([name, colour]) => key(name, colour, ""));
@@ -103,16 +103,16 @@
       brush.clearRect(0, 0, canvas.width, canvas.height);
       columns.forEach((column, at) => {
         const [left, right] = [x(column.ms), x(starts[at + 1] ?? timeline.ms[timeline.end])];
-        const fill = (row, colour, share, width = right - left) => {
+        const fill = (row, colour, share, height = 3) => {
           [brush.fillStyle, brush.globalAlpha] = [colour, Math.min(1, share)];
-          if (share > 0 && width > 0) brush.fillRect(left, rows.length - 1 - row, width, 1);
+          if (share > 0 && right > left) brush.fillRect(left, 3 * (rows.length - 1 - row), right - left, height);
         };
         column.resident.forEach((resident, row) => {
           const isLive = column.live[row] * 2 >= resident;
           const purity = Math.abs((2 * column.live[row]) / resident - 1);
           fill(row, isLive ? live : freed, Math.sqrt(resident / 100) * (0.6 + 0.4 * purity));
         });
-        for (const row of Object.keys(column.pins)) fill(row, pin, 1, Math.min(4, right - left));
+        for (const row of Object.keys(column.pins)) fill(row, pin, 1, 1);
       });
     }
     paint();

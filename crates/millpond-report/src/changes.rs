@@ -7,8 +7,8 @@ use millpond_explain::{Amounts, Change, Changes, Verdict};
 use serde_json::{Value, json};
 
 use crate::phrases::{self, PARTS, difference};
-use crate::screen::Screen;
 use crate::printable;
+use crate::screen::Screen;
 
 const ON_SCREEN: usize = 12;
 const ON_PAGE: usize = 200;
@@ -79,7 +79,7 @@ pub fn text(Changes { base, sites }: &Changes, verdict: &Verdict, screen: &mut S
     screen.styled(&bold, &row(COLUMNS, "by line"));
     for change in sites.iter().take(ON_SCREEN) {
         let cells = columns(change).map(|[before, after]| difference(before, after));
-        let place = format!("{} ({})", words::site(change.frame, change.name), status(change));
+        let place = format!("{} ({})", change.origin, status(change));
         screen.line(&row(cells.each_ref().map(String::as_str), &place));
     }
     if sites.len() > ON_SCREEN {
@@ -93,8 +93,9 @@ pub fn json(Changes { base, sites }: &Changes) -> Value {
     };
     let sites = sites.iter().map(|change| {
         json!({
-            "frame": change.frame.map(crate::json::frame),
-            "mapped": crate::json::known(change.name),
+            "frame": change.origin.frame.map(crate::json::frame),
+            "mapped": crate::json::known(change.origin.mapped),
+            "imported": change.origin.imported,
             "status": status(change),
             "before": amounts(change.before),
             "after": amounts(change.after),
@@ -129,7 +130,7 @@ pub fn html(Changes { base, sites }: &Changes, verdict: &Verdict) -> Markup {
                     thead { tr { th.wide { "Line" } th {} @for name in COLUMNS { th.figure { (name) } } } }
                     @for change in sites.iter().take(ON_PAGE) {
                         tr {
-                            td.place { (printable(&words::site(change.frame, change.name))) }
+                            td.place { (printable(&change.origin.to_string())) }
                             td.quiet { (status(change)) }
                             @for bytes in columns(change) { (cell(bytes)) }
                         }

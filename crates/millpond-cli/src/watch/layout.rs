@@ -88,11 +88,16 @@ impl Sketch {
             }
         }
         let (percent, mut next) = (|bytes: u64| (bytes * 100).div_ceil(1 << self.shift) as u32, 0);
-        let cells = self.cells.iter().map(|cell| Cell {
+        // A gap between samples can look like a hole, in a heap that is full.
+        let is_hollow = |at: usize| self.cells[at].live < self.cells[at].resident / 2;
+        let cells = self.cells.iter().enumerate().map(|(at, cell)| Cell {
             gap: cell.number - std::mem::replace(&mut next, cell.number + 1),
             resident: percent(cell.resident),
             live: percent(cell.live.min(cell.resident)),
-            pinned_by: cell.pin.and_then(|(_, site)| sites.recorded(site)),
+            pinned_by: cell
+                .pin
+                .filter(|_| is_hollow(at) || is_hollow(at.saturating_sub(1)))
+                .and_then(|(_, site)| sites.recorded(site)),
         });
         Layout { process, shift: self.shift, cells: cells.collect() }
     }

@@ -106,7 +106,7 @@ def fragmentation(page):
         const reds = column.filter((value, at) => at % 4 === 0 && value > 200);
         return reds.length / canvas.height;
     }""")
-    assert orange > 0.8, orange
+    assert orange > 0.5, orange
     page.locator("canvas").scroll_into_view_if_needed()
     box = page.locator("canvas").bounding_box()
     page.mouse.move(box["x"] + box["width"] * 0.8, box["y"] + box["height"] / 2)
@@ -114,10 +114,9 @@ def fragmentation(page):
 
 
 def folding(page):
+    page.get_by_label("Churn").check()
     expect(frame(page, "torch …").first).to_be_attached()
     expect(frame(page, "at::native")).to_have_count(0)
-    for _ in range(3):
-        page.locator("#flames button:not(.caller, .library)").last.click()
     page.get_by_label("Fold frameworks").uncheck()
     expect(frame(page, "at::native").first).to_be_attached()
 

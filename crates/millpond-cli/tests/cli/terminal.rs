@@ -62,6 +62,9 @@ while not os.path.exists('enough'):
     time.sleep(0.03)
     print(' is whole' if sys.stdout.isatty() else ' is piped')
     number += 1
+    while number == 61 and not os.path.exists('resized'):
+        remember()
+        time.sleep(0.03)
 ";
     std::fs::write(tmux.0.path("job.py"), script).unwrap();
     tmux.press(&["$MILLPOND why --live $PYTHON job.py", "Enter"]);
@@ -74,6 +77,8 @@ while not os.path.exists('enough'):
     eventually("a panel", || has_panel() && tmux.text().contains("line 60 "));
     tmux.run(&["resize-window", "-x", "100", "-y", "40"]);
     eventually("a panel at the new bottom", || has_panel() && !tmux.scrolls_all());
+    std::fs::write(tmux.0.path("resized"), "").unwrap();
+    eventually("more output", || tmux.text().contains("line 80 "));
     std::fs::write(tmux.0.path("enough"), "").unwrap();
     eventually("the verdict", || tmux.text().contains("--html"));
 
@@ -81,7 +86,7 @@ while not os.path.exists('enough'):
     let lines = text.lines().skip_while(|line| !line.starts_with("line 0")).map(str::trim_end);
     let lines = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
     let expected =
-        Vec::from_iter((0..lines.len().max(60)).map(|number| format!("line {number} is whole")));
+        Vec::from_iter((0..lines.len().max(80)).map(|number| format!("line {number} is whole")));
     assert!(lines == expected && !text.contains('█') && tmux.scrolls_all(), "{text}");
 }
 

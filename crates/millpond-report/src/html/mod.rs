@@ -41,7 +41,10 @@ pub fn html(
     read_source: &dyn Fn(&str) -> Option<String>,
 ) -> String {
     let mut sources = Sources::new(read_source);
-    let findings = html! { @for finding in &verdict.findings { (card(finding, &mut sources)) } };
+    let findings = html! { @for (index, finding) in verdict.findings.iter().enumerate() {
+        @let is_news = verdict.findings[..index].iter().all(|earlier| earlier.advice != finding.advice);
+        (card(finding, is_news, &mut sources))
+    } };
     let (timeline, addresses) = (timeline::Timeline::of(history, verdict), addresses::of(history));
     let sites = sites::of(history, verdict, &timeline.moments, &mut sources);
     let data = serde_json::to_string(&Data { timeline, addresses, sites }).expect("keys are text");
@@ -112,7 +115,7 @@ fn tiles(verdict: &Verdict) -> Markup {
     html! { dl.tiles { @for (name, figure) in tiles.into_iter().flatten() { div { dt { (name) } dd { (figure) } } } } }
 }
 
-fn card(finding: &Finding, sources: &mut Sources) -> Markup {
+fn card(finding: &Finding, with_advice: bool, sources: &mut Sources) -> Markup {
     let (stack, inside) = (&finding.place.stack, &finding.place.inside);
     let frames = |frames: &[Frame], class: &str| {
         html! {
@@ -129,7 +132,7 @@ fn card(finding: &Finding, sources: &mut Sources) -> Markup {
                     @if let Some(frame) = stack.first() { " at " code { (printable(&words::frame(frame))) } }
                 }
                 p { (prose(&finding.evidence)) }
-                p.advice { (prose(&finding.advice)) }
+                @if with_advice { p.advice { (prose(&finding.advice)) } }
                 @if !stack.is_empty() {
                     details { summary { "Stack, innermost first" } ol.stack { (frames(inside, "quiet")) (frames(stack, "")) } }
                 }

@@ -36,7 +36,7 @@ pub fn html(Recording { processes, .. }: &Recording, duration_ms: u64) -> Markup
             h2 { "Processes" }
             @if processes.is_empty() { p.quiet { "This recording does not list them." } } @else {
                 div.scrolls tabindex="0" { table {
-                    thead { tr { th.wide { "Command" } th.figure { "id" } th.figure { "anonymous peak" } th.life { "alive" } } }
+                    thead { tr { th.wide { "Command" } th.figure { "id" } th.figure { "own peak" } th.life { "alive" } } }
                     @for (depth, process) in tree(processes) {
                         @let (from, to) = (process.began_ms, process.ended_ms.unwrap_or(duration_ms));
                         @let command = printable(&process.command);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use indexmap::IndexSet;
 use millpond_explain::record::Frame;
-use millpond_explain::words::{file_name, shortened};
+use millpond_explain::words::{file_name, importing, shortened};
 use millpond_explain::{Group, History, Measure, Series, Verdict, is_own, is_runtime, package_of};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::Serialize;
@@ -30,7 +30,7 @@ pub struct Sites {
     frames: Vec<u64>,
     /// The tree of calls: how many nodes back the caller is, and the frame. Node 0 is the root.
     nodes: Vec<u64>,
-    /// The frame; the most that it held; what it allocated, and in how many calls.
+    /// The frame; the most that one of its groups held; what it allocated, and in how many calls.
     lines: Vec<u64>,
     /// The line, the node, what it allocated, and then changes: so many columns later, by so much.
     stacks: Vec<Vec<i64>>,
@@ -45,12 +45,27 @@ enum Owner {
     Runtime,
 }
 
+impl Owner {
+    fn of(frame: &Frame) -> Self {
+        let is_typed =
+            ["<string>", "<stdin>", "<ipython"].iter().any(|name| frame.file.starts_with(name));
+        match frame {
+            _ if is_own(frame) && (is_typed || !frame.file.starts_with('<')) => Self::User,
+            _ if is_runtime(frame) => Self::Runtime,
+            _ => Self::Library,
+        }
+    }
+}
+
 struct Builder<'a> {
     sites: Sites,
     history: &'a History<'a>,
     /// By index in the recording.
     frames: Vec<Option<u64>>,
     nodes: FxHashMap<(u64, u64), u64>,
+    /// By group, and by package.
+    lines: HashMap<usize, usize>,
+    imports: HashMap<String, usize>,
     bytes: usize,
 }
 
@@ -94,17 +109,17 @@ pub fn of(history: &History, verdict: &Verdict, columns: &[usize], sources: &mut
         )
     });
 
-    let (frames, nodes) = (vec![None; history.recording.frames.len()], FxHashMap::default());
-    let mut builder = Builder { sites: Sites::default(), history, frames, nodes, bytes: 0 };
-    let (mut lines, mut smaller) =
-        (HashMap::new(), indexmap::IndexMap::<usize, Vec<&Series>>::new());
+    let frames = vec![None; history.recording.frames.len()];
+    let (sites, nodes, lines, imports) = Default::default();
+    let mut builder = Builder { sites, history, frames, nodes, lines, imports, bytes: 0 };
+    let mut smaller = indexmap::IndexMap::<usize, Vec<&Series>>::new();
     for (group, position) in ranked {
         let (site, series) = &groups[group].sites[position];
         if builder.bytes > ROOM_FOR_STACKS {
             smaller.entry(group).or_default().push(series);
             continue;
         }
-        let line = *lines.entry(group).or_insert_with(|| builder.line(groups[group], sources));
+        let line = builder.line(group, groups[group], sources);
         let site = &history.recording.sites[*site];
         let mut frames =
             Vec::from_iter(site.stack.iter().rev().map(|&frame| builder.recorded(frame)));
@@ -123,7 +138,7 @@ pub fn of(history: &History, verdict: &Verdict, columns: &[usize], sources: &mut
             all.into_iter().for_each(|series| rest.add(series, columns));
             continue;
         }
-        let line = *lines.entry(group).or_insert_with(|| builder.line(groups[group], sources));
+        let line = builder.line(group, groups[group], sources);
         let mut course = Course::default();
         all.into_iter().for_each(|series| course.add(series, columns));
         let frames =
@@ -131,12 +146,8 @@ pub fn of(history: &History, verdict: &Verdict, columns: &[usize], sources: &mut
         builder.stack(line, &frames, course);
     }
     if let Some(frame) = smaller_frame.filter(|_| builder.bytes > ROOM) {
-        let values = rest.1.values().scan(0i64, |value, &change| {
-            *value = value.saturating_add(change);
-            Some(*value as u64)
-        });
-        builder.sites.lines.extend([frame, values.max().unwrap_or(0), rest.0 as u64, 0]);
-        builder.stack(lines.len(), &[frame], rest);
+        builder.sites.lines.extend([frame, 0, rest.0 as u64, 0]);
+        builder.stack(builder.sites.lines.len() / 4 - 1, &[frame], rest);
     }
     builder.sites
 }
@@ -163,12 +174,7 @@ impl Builder<'_> {
     fn recorded(&mut self, index: u32) -> u64 {
         self.frames[index as usize].unwrap_or_else(|| {
             let frame = &self.history.recording.frames[index as usize];
-            let owner = match frame {
-                _ if is_own(frame) => Owner::User,
-                _ if is_runtime(frame) => Owner::Runtime,
-                _ => Owner::Library,
-            };
-            let new = self.frame(frame, owner);
+            let new = self.frame(frame, Owner::of(frame));
             *self.frames[index as usize].insert(new)
         })
     }
@@ -179,17 +185,34 @@ impl Builder<'_> {
         self.frame(&Frame { function, ..Frame::default() }, Owner::User)
     }
 
-    fn line(&mut self, group: &Group, sources: &mut Sources) -> usize {
-        let frame = match group.frame.filter(|_| group.name.is_empty()) {
-            Some(frame) => self.frame(frame, Owner::User),
-            None => self.named(group.name),
+    /// The row of the table for a group. What a package allocates while it is imported has one row.
+    fn line(&mut self, index: usize, group: &Group, sources: &mut Sources) -> usize {
+        if let Some(&line) = self.lines.get(&index) {
+            return line;
+        }
+        let imported = group.imported();
+        let next = self.sites.lines.len() / 4;
+        let line =
+            imported.map_or(next, |package| *self.imports.entry(package.into()).or_insert(next));
+        if line == next {
+            let own = group.frame.filter(|_| group.name.is_empty() && imported.is_none());
+            let frame = match (own, imported) {
+                (Some(frame), _) => self.frame(frame, Owner::of(frame)),
+                (_, Some(package)) => self.named(&importing(package)),
+                _ => self.named(group.name),
+            };
+            self.sites.lines.extend([frame, 0, 0, 0]);
+            self.bytes += 6 * NUMBER;
+            let shown = own.filter(|_| line < LINES_WITH_SOURCE);
+            self.sites.sources.extend(shown.and_then(|frame| Some((line, sources.around(frame)?))));
+        }
+        let [_, most, allocated, calls] = &mut self.sites.lines[4 * line..][..4] else {
+            unreachable!()
         };
-        let (line, last) = (self.sites.lines.len() / 4, group.last());
-        let most = group.most(|at| at.resident);
-        self.sites.lines.extend([frame, most >> 10, last.allocated >> 10, last.calls]);
-        self.bytes += 6 * NUMBER;
-        let shown = group.frame.filter(|_| line < LINES_WITH_SOURCE && group.name.is_empty());
-        self.sites.sources.extend(shown.and_then(|frame| Some((line, sources.around(frame)?))));
+        *most = (group.most(|at| at.resident) >> 10).max(*most);
+        *allocated = allocated.saturating_add(group.last().allocated >> 10);
+        *calls = calls.saturating_add(group.last().calls);
+        self.lines.insert(index, line);
         line
     }
 
