@@ -37,18 +37,18 @@ def seconds_to_use(file: Path) -> float:
 
 def page(rounds: int) -> Iterator[Check]:
     peers.output("cargo", "build", "--release", "--locked", "--example=made_up")
-    print("| minutes | stacks | recording MiB | seconds to make | page MiB | seconds to use |")
-    print("|---" * 6 + "|")
-    results = []
-    for minutes, stacks in ((1, 500), (60, 50_000), (600, 500_000)):
-        with tempfile.TemporaryDirectory() as folder:
-            recording, file = Path(folder, "run.millpond"), Path(folder, "run.html")
-            peers.output(RELEASE / "examples/made_up", recording, str(minutes), str(stacks))
-            made = median(seconds_to_make(recording) for _ in range(rounds))
+    made_up, results = RELEASE / "examples/made_up", []
+    print("| minutes | stacks | seconds to make | page MiB | seconds to use |\n" + "|---" * 5 + "|")
+    with tempfile.TemporaryDirectory() as folder:
+        recording, file = Path(folder, "run.millpond"), Path(folder, "run.html")
+        for run in (("1", "500"), ("60", "50000"), ("600", "500000")):
+            made = median(float(peers.output(made_up, file, *run)) for _ in range(rounds))
             used = median(seconds_to_use(file) for _ in range(rounds))
-            source, size = (path.stat().st_size / 2**20 for path in (recording, file))
-        print(f"| {minutes} | {stacks} | {source:.1f} | {made:.2f} | {size:.1f} | {used:.2f} |")
-        results.append({"seconds to make": made, "MiB": size, "seconds to use": used})
+            size = file.stat().st_size / 2**20
+            print(f"| {' | '.join(run)} | {made:.2f} | {size:.1f} | {used:.2f} |", flush=True)
+            results.append({"seconds to make": made, "MiB": size, "seconds to use": used})
+        peers.output(made_up, recording, "60", "50000")
+        yield "seconds for the command", median(seconds_to_make(recording) for _ in range(rounds)), 2
     for (what, hour), most in zip(results[1].items(), (2, 10, 2), strict=True):
         yield what, hour, most
         yield f"{what}, at ten times the size", results[2][what], 10 * hour
