@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from statistics import median
 
 import peers
-from measure import Check
+from measure import Check, Command
 from peers import RELEASE
 
 Figures = dict[str, float]
@@ -15,7 +15,7 @@ PRELOADED = "+allocator"
 
 def run(case: str, contender: str, sizes: str) -> Figures:
     name, dtype = contender.removesuffix(PRELOADED).split()
-    launcher = [RELEASE / "millpond", "run", "--"] if contender.endswith(PRELOADED) else []
+    launcher: Command = [RELEASE / "millpond", "run", "--"] if contender.endswith(PRELOADED) else []
     said = peers.output(*launcher, RELEASE / "kv", case, name, dtype, sizes)
     return {key: float(value) for key, value in (pair.split("=") for pair in said.split())}
 
@@ -69,12 +69,18 @@ def prefill(rounds: int) -> Iterator[Check]:
             case = f"{mask} {sizes}, {ours}"
             yield f"{case}: scratch MiB", results[ours]["scratch_mib"], 256
             yield f"{case}: time over unfused", ratio(results, ours, "unfused f32"), 0.5
-            yield f"{case}: time over flash", max(ratio(results, ours, n) for n in contenders[3:]), 1
+            yield (
+                f"{case}: time over flash",
+                max(ratio(results, ours, n) for n in contenders[3:]),
+                1,
+            )
 
 
 def memory(rounds: int) -> Iterator[Check]:
     contenders = ["millpond f32", f"millpond f32 {PRELOADED}", f"millpond bf16 {PRELOADED}"]
-    results = {n: compare("memory", f"{SMOL_LM},{n}", contenders, rounds) for n in (64, 4096, 32768)}
+    results = {
+        n: compare("memory", f"{SMOL_LM},{n}", contenders, rounds) for n in (64, 4096, 32768)
+    }
     for name in contenders:
         for tokens, figures in ((tokens, some[name]) for tokens, some in results.items()):
             most = figures["needed_mib"] * 1.05 + 2

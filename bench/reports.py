@@ -48,7 +48,11 @@ def page(rounds: int) -> Iterator[Check]:
             print(f"| {' | '.join(run)} | {made:.2f} | {size:.1f} | {used:.2f} |", flush=True)
             results.append({"seconds to make": made, "MiB": size, "seconds to use": used})
         peers.output(made_up, recording, "60", "50000")
-        yield "seconds for the command", median(seconds_to_make(recording) for _ in range(rounds)), 2
+        yield (
+            "seconds for the command",
+            median(seconds_to_make(recording) for _ in range(rounds)),
+            2,
+        )
     for (what, hour), most in zip(results[1].items(), (2, 10, 2), strict=True):
         yield what, hour, most
         yield f"{what}, at ten times the size", results[2][what], 10 * hour

@@ -76,26 +76,51 @@ pub fn package_of(frame: &Frame) -> &str {
     }
 }
 
+/// A frame with what its names say, which is worked out once for all the stacks that it is in.
+#[derive(Clone, Copy)]
+pub struct Known<'a> {
+    pub frame: &'a Frame,
+    is_own: bool,
+    is_python: bool,
+    is_runtime: bool,
+    is_importer: bool,
+    /// Its file has a name like `<string>`.
+    has_no_file: bool,
+}
+
+impl<'a> Known<'a> {
+    pub fn new(frame: &'a Frame) -> Self {
+        Self {
+            frame,
+            is_own: is_own(frame),
+            is_python: is_python(frame),
+            is_runtime: is_runtime(frame),
+            is_importer: frame.file.starts_with("<frozen importlib"),
+            has_no_file: frame.file.starts_with('<'),
+        }
+    }
+}
+
 /// The index of the frame to lead with. A program that is itself an installed package has no frame
 /// of its own, and leads with its innermost Python line.
-pub fn lead(stack: &[&Frame]) -> usize {
-    // Names like `<string>` are generated code, unless the program itself was typed in.
-    let main = stack.iter().rfind(|frame| is_python(frame)).map(|frame| &frame.file);
-    let is_generated = |frame: &Frame| {
-        let is_typed = main == Some(&frame.file) || frame.file.starts_with("<ipython");
-        frame.file.starts_with("<frozen ") || frame.file.starts_with('<') && !is_typed
+pub fn lead(stack: &[Known]) -> usize {
+    // Code without a file is generated, unless the program itself was typed in.
+    let main = stack.iter().rfind(|known| known.is_python).map(|known| &known.frame.file);
+    let is_generated = |&Known { frame: Frame { file, .. }, has_no_file, .. }: &Known| {
+        let is_typed = || main == Some(file) || file.starts_with("<ipython");
+        has_no_file && (file.starts_with("<frozen ") || !is_typed())
     };
-    let tests: [&dyn Fn(&Frame) -> bool; 4] = [
-        &|frame| is_own(frame) && frame.line != 0 && !is_generated(frame),
-        &|frame| is_python(frame) && !is_generated(frame),
-        &|frame| is_own(frame) && !is_python(frame),
-        &|frame| !is_runtime(frame),
+    let tests: [&dyn Fn(&Known) -> bool; 4] = [
+        &|known| known.is_own && known.frame.line != 0 && !is_generated(known),
+        &|known| known.is_python && !is_generated(known),
+        &|known| known.is_own && !known.is_python,
+        &|known| !known.is_runtime,
     ];
-    tests.iter().find_map(|test| stack.iter().position(|frame| test(frame))).unwrap_or(0)
+    tests.iter().find_map(|test| stack.iter().position(test)).unwrap_or(0)
 }
 
 /// A library is being imported, with no Python of the user's in between.
-pub fn is_import(stack: &[&Frame]) -> bool {
-    let mut inside = stack.iter().take_while(|frame| !(is_python(frame) && is_own(frame)));
-    inside.any(|frame| frame.file.starts_with("<frozen importlib"))
+pub fn is_import(stack: &[Known]) -> bool {
+    let mut inside = stack.iter().take_while(|known| !(known.is_python && known.is_own));
+    inside.any(|known| known.is_importer)
 }

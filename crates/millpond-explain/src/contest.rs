@@ -164,13 +164,13 @@ impl Contest {
             [] => format!("Stay on {name}."),
             gains => format!("Use {name}. Beside {}, it has {}.", usual.name, gains.join(", ")),
         }];
-        let (mut ties, mut beaten) = (Vec::new(), Vec::new());
+        let (mut ties, mut beaten, mut drawbacks) = (Vec::new(), Vec::new(), Vec::new());
         for other in others {
             match (&other.gains_over(choice)[..], &choice.gains_over(other)[..]) {
                 ([], []) => ties.push(&*other.name),
                 ([], _) => beaten.push(&*other.name),
                 (gains, _) => {
-                    sentences.push(format!("But {} has {}.", other.name, gains.join(", ")))
+                    drawbacks.push(format!("But {} has {}.", other.name, gains.join(", ")))
                 }
             }
         }
@@ -181,6 +181,7 @@ impl Contest {
         if !beaten.is_empty() {
             sentences.push(format!("It does better than {}.", beaten.join(", ")));
         }
+        sentences.extend(drawbacks);
         Advice { choice: Some(choice), sentences }
     }
 }

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use millpond_record::{Ending, Figures, Frame, Kind, Mode, Moment, Pool, Recording, Run, Split};
 
-use crate::blame;
+use crate::blame::{self, Known};
 use crate::finding::Place;
 use crate::trend::{self, Trend};
 
@@ -13,6 +13,7 @@ const MAX_POOLS: usize = 8;
 
 pub struct History<'a> {
     pub recording: &'a Recording,
+    frames: Vec<Known<'a>>,
     pub run: Run,
     /// Those before teardown.
     pub moments: &'a [Moment],
@@ -62,15 +63,24 @@ impl<'a> History<'a> {
         let in_use = |split: &Split| split.anonymous().saturating_sub(split.held) + split.shared;
         let fullest = (0..moments.len()).max_by_key(|&index| in_use(&moments[index].split));
         let (peak, fullest, groups) = (peak.unwrap_or(0), fullest.unwrap_or(0), Vec::new());
-        let mut history =
-            Self { recording, run, moments, release_ms, peak, fullest, warm_up_ms: 0, groups };
+        let frames = recording.frames.iter().map(Known::new).collect();
+        let mut history = Self {
+            recording,
+            frames,
+            run,
+            moments,
+            release_ms,
+            peak,
+            fullest,
+            warm_up_ms: 0,
+            groups,
+        };
         history.gather();
         history
     }
 
-    fn stack(&self, site: usize) -> Vec<&'a Frame> {
-        let Recording { sites, frames, .. } = self.recording;
-        sites[site].stack.iter().map(|&frame| &frames[frame as usize]).collect()
+    fn stack(&self, site: usize) -> Vec<Known<'a>> {
+        self.recording.sites[site].stack.iter().map(|&frame| self.frames[frame as usize]).collect()
     }
 
     fn gather(&mut self) {
@@ -78,7 +88,7 @@ impl<'a> History<'a> {
         let mut homes = Vec::new();
         for (index, site) in self.recording.sites.iter().enumerate() {
             let stack = self.stack(index);
-            let frame = stack.get(blame::lead(&stack)).copied();
+            let frame = stack.get(blame::lead(&stack)).map(|known| known.frame);
             let is_import = blame::is_import(&stack);
             let key = (site.kind(), &site.name, frame, is_import);
             let group = *known.entry(key).or_insert_with(|| {
@@ -166,7 +176,7 @@ impl<'a> History<'a> {
     pub fn place_of(&self, site: usize) -> Place {
         let mut inside = self.stack(site);
         let stack = inside.split_off(blame::lead(&inside));
-        let owned = |frames: Vec<&Frame>| frames.into_iter().cloned().collect();
+        let owned = |frames: Vec<Known>| frames.iter().map(|known| known.frame.clone()).collect();
         Place { stack: owned(stack), inside: owned(inside) }
     }
 

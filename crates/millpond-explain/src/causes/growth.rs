@@ -1,5 +1,7 @@
 //! `growth` and `plateau`.
 
+use std::cell::LazyCell;
+
 use millpond_record::{Counts, Figures, Kind, Mode, Split};
 
 use super::{MIB, NO_ALLOCATOR_HELPS};
@@ -64,7 +66,11 @@ fn of_group(history: &History, group: &Group) -> Option<Finding> {
             kept(history, group, own, trend_of(history, own, |at| at.requested), place)
         });
         // Otherwise the line's memory has only passed from one of its stacks to another.
-        let is_stable = |finding: &Finding| !has_fallen_by(history, group, finding.bytes / 2);
+        let falls = LazyCell::new(|| falls(history, group));
+        let is_stable = |finding: &Finding| {
+            let large = falls.iter().filter(|&&(most, _)| most >= finding.bytes / 16);
+            large.map(|&(_, fall)| fall).fold(0, u64::saturating_add) < finding.bytes / 2
+        };
         growing.find(is_stable)
     };
     let level = || {
@@ -98,11 +104,13 @@ fn trend_of(history: &History, series: &Series, figure: fn(&Figures) -> u64) -> 
     trend::of_estimate(history.after_warm_up(&history.curve_of(series, figure)), error, work)
 }
 
-/// Whether some site of the group has lastingly given up this much.
-fn has_fallen_by(history: &History, group: &Group, bytes: u64) -> bool {
-    let large = group.sites.iter().filter(|(_, own)| own.most(|at| at.requested) >= bytes / 8);
-    let fall = large.map(|(_, own)| trend::fall(&history.curve_of(own, |at| at.requested)));
-    fall.fold(0, u64::saturating_add) >= bytes
+/// The most that each site of the group has had, and what it has lastingly given up.
+fn falls(history: &History, group: &Group) -> Vec<(u64, u64)> {
+    let sites = group.sites.iter().map(|(_, own)| (own.most(|at| at.requested), own));
+    let large = sites.filter(|&(most, _)| most >= MIN_RISE / 16);
+    large
+        .map(|(most, own)| (most, trend::fall(&history.curve_of(own, |at| at.requested))))
+        .collect()
 }
 
 /// Blocks that are kept but never touched cost nothing, so resident bytes must rise too.
