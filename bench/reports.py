@@ -21,7 +21,7 @@ REPEATS = 20
 
 def seconds_to_make(recording: Path) -> float:
     started = time.perf_counter()
-    subprocess.run([MILLPOND, "report", recording, "--html"], check=True, capture_output=True)
+    peers.output(MILLPOND, "report", recording, "--html", "-")
     return time.perf_counter() - started
 
 

@@ -1,6 +1,6 @@
 use std::ops::Range;
 
-use candle_core::{Error, Result, Tensor, bail};
+use candle_core::{Error, Result, Tensor, Var, bail};
 use millpond::KvError;
 
 use crate::kernel::Sizes;
@@ -96,7 +96,13 @@ impl Attention {
         }
         let call = Call { attention, sizes, mask: self.broadcast_mask(&sizes, longest)? };
         let output = queries.apply_op1_no_bwd(&CallOnCache { call, cache, layer })?;
-        self.refusing_gradients(output, &[queries])
+        // It stands for the cache's inputs, which must not be kept alive.
+        let stand_in =
+            cache.owes_gradients.then(|| Var::new(0f32, queries.device())).transpose()?;
+        self.refusing_gradients(
+            output,
+            &Vec::from_iter([queries].into_iter().chain(stand_in.as_deref())),
+        )
     }
 
     /// The positions that one of the `queries` sees among `len` keys, before the mask.

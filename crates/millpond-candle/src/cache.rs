@@ -27,6 +27,8 @@ pub fn element_of(dtype: DType) -> Result<Element> {
 pub struct KvCache {
     /// Never empty, and all of one shape.
     sequences: Vec<Sequence>,
+    /// It was given a tensor that expects a gradient.
+    pub(crate) owes_gradients: bool,
 }
 
 impl KvCache {
@@ -41,7 +43,10 @@ impl KvCache {
 
     /// Like [`Self::new`], under the budget of your own pool.
     pub fn in_pool(queue: &Queue<Host>, shape: KvShape) -> Result<Self> {
-        Ok(Self { sequences: vec![Sequence::new(queue, shape).map_err(Error::wrap)?] })
+        Ok(Self {
+            sequences: vec![Sequence::new(queue, shape).map_err(Error::wrap)?],
+            owes_gradients: false,
+        })
     }
 
     /// What it was made with.
@@ -91,6 +96,7 @@ impl KvCache {
                  {kv_heads} heads, tokens, head size {head_size})"
             );
         }
+        self.owes_gradients |= keys.track_op() || values.track_op();
         if is_resized {
             let mut resized = Vec::from_iter((0..batch).map(|_| self.sequences[0].fork()));
             append_to_all(&mut resized, layer, [keys, values], tokens)?;
@@ -123,11 +129,13 @@ impl KvCache {
     /// Another cache with the same tokens. The two share each page until one writes to it.
     #[must_use]
     pub fn fork(&self) -> Self {
-        Self { sequences: self.sequences.iter().map(Sequence::fork).collect() }
+        Self { sequences: self.sequences.iter().map(Sequence::fork).collect(), ..*self }
     }
 
     /// One batch of the sequences of several caches, which may differ in length. It copies no page.
     pub fn join(caches: impl IntoIterator<Item = Self>) -> Result<Self> {
+        let caches = Vec::from_iter(caches);
+        let owes_gradients = caches.iter().any(|cache| cache.owes_gradients);
         let sequences = Vec::from_iter(caches.into_iter().flat_map(|cache| cache.sequences));
         let Some(shape) = sequences.first().map(Sequence::shape) else {
             bail!("cannot join no caches");
@@ -135,12 +143,16 @@ impl KvCache {
         if let Some(other) = sequences.iter().find(|other| other.shape() != shape) {
             bail!("cannot join caches of {shape:?} and of {:?}", other.shape());
         }
-        Ok(Self { sequences })
+        Ok(Self { sequences, owes_gradients })
     }
 
     /// A cache for each sequence of the batch. It copies no page.
     pub fn split(self) -> Vec<Self> {
-        self.sequences.into_iter().map(|sequence| Self { sequences: vec![sequence] }).collect()
+        let Self { sequences, owes_gradients } = self;
+        sequences
+            .into_iter()
+            .map(|sequence| Self { sequences: vec![sequence], owes_gradients })
+            .collect()
     }
 
     /// Keeps the first `len` tokens of each sequence. See [`millpond::KvCache::truncate`].
@@ -157,6 +169,7 @@ impl KvCache {
     /// Empties it. The next append sets the size of the batch again.
     pub fn reset(&mut self) {
         self.sequences.iter_mut().for_each(Sequence::reset);
+        self.owes_gradients = false;
     }
 
     /// The bytes that the batch should take, and the bytes that it does.

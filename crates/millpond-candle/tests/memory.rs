@@ -14,7 +14,9 @@ fn ones(dims: [usize; 4]) -> Result<Tensor> {
 
 fn scratch_stays_under_its_budget() -> Result<()> {
     let keys = ones([2, 2, 8192, 64])?;
-    for (queries, budget) in [(1, 16 * KIB), (3, 200 * KIB), (512, 200 * KIB), (512, 1024 * KIB)] {
+    for (queries, budget) in
+        [(1, 10 * KIB), (1, 16 * KIB), (3, 200 * KIB), (512, 200 * KIB), (512, 1024 * KIB)]
+    {
         let (queries, mask) = (ones([2, 4, queries, 64])?, ones([1, 1, queries, 8192])?);
         let attention = Attention::causal().with_mask(&mask).with_scratch(budget);
         // The threads' first work makes them allocate.

@@ -10,12 +10,11 @@ use crate::cli::{COMMAND_FAILED, Failure, tell};
 use crate::subject::children_usage;
 use crate::why::{self, Target};
 
-/// 2 is for a wrong command line.
 const BUDGET_BROKEN: u8 = 1;
+const WRONG_USE: u8 = 2;
 const TOO_SHORT: u8 = 3;
-/// In a shorter run the looks at its memory are too few, and the kernel's own peak counts too. In a
-/// longer one that would mislead, with the libraries that an exit reads in.
 const BRIEF_MS: u64 = 1000;
+const TRACER_BYTES: u64 = 16 << 20;
 
 pub fn check(
     budget: Budget,
@@ -23,13 +22,17 @@ pub fn check(
     output: Option<PathBuf>,
     target: Target,
 ) -> Result<u8, Failure> {
+    if !warm_up.is_zero() && budget.peak.is_some() && budget.growth.is_none() {
+        let message =
+            "--warmup is for growth, which --max-peak alone does not judge. Add --max-growth.";
+        return Err(Failure { status: WRONG_USE, message: message.into() });
+    }
     let is_wanted = output.is_some();
     let watched = why::record(output, target, false)?;
     let mut history = History::new(&watched.recording);
     history.warm_up_ms = warm_up.as_millis().try_into().unwrap_or(u64::MAX);
     let verdict = Verdict::of(&history, false);
-    let unseen = if verdict.duration_ms < BRIEF_MS { children_usage().peak } else { 0 };
-    let judgements = budget.judge(&history, &verdict, verdict.peak.split.resident().max(unseen));
+    let judgements = budget.judge(&history, &verdict, peak(&history, &verdict));
 
     let worst = judgements.iter().map(|&(outcome, _)| outcome).max();
     let (status, heading) = match (verdict.run.ending(), verdict.run.status, worst) {
@@ -43,7 +46,7 @@ pub fn check(
         (Ending::Exited, 0, _) => (0, "passed.".into()),
         _ => (COMMAND_FAILED, format!("FAILED: the command {}", millpond_report::course(&verdict))),
     };
-    if status != 0 {
+    if status != 0 && !verdict.is_healthy() {
         tell(format_args!("\nmillpond: {}", millpond_report::text(&verdict, None)));
     }
     tell(format_args!("\nmillpond: {}", millpond_report::judgement(&heading, &judgements)));
@@ -54,4 +57,13 @@ pub fn check(
     }
     watched.subject.pass_on_interrupt();
     Ok(status)
+}
+
+/// The kernel's own figure has the tracer in it, and the libraries that an exit reads in. It counts
+/// only where the looks at the program were too few, or have plainly missed something.
+fn peak(history: &History, verdict: &Verdict) -> u64 {
+    let seen = history.recording.moments.iter().map(|moment| moment.split.resident()).max();
+    let (seen, kernels) = (seen.unwrap_or(0), children_usage().peak);
+    let counts = verdict.duration_ms < BRIEF_MS || kernels > seen + seen / 8 + TRACER_BYTES;
+    verdict.peak.split.resident().max(if counts { kernels } else { 0 })
 }

@@ -68,8 +68,7 @@ impl Live {
         }
         let history = History::new(recording);
         let pause = began.elapsed() * SHARE;
-        let period = if let Some(panel) = &mut *panel() {
-            panel.draw(&history);
+        let period = if panel().as_mut().is_some_and(|panel| panel.draw(&history)) {
             PANEL_PERIOD
         } else {
             say(millpond_report::status(&history));
@@ -86,15 +85,17 @@ impl Drop for Live {
 }
 
 impl Panel {
-    fn draw(&mut self, history: &History) {
+    /// Says whether the terminal has room for it.
+    fn draw(&mut self, history: &History) -> bool {
         let is_in_front = termios::tcgetpgrp(&self.terminal) == Ok(process::getpgrp());
         let size = termios::tcgetwinsize(&self.terminal).map(|size| [size.ws_row, size.ws_col]);
         let size @ [rows, columns] = size.unwrap_or_default().map(usize::from);
         if self.size != Some(size) {
             self.remove();
         }
-        if !is_in_front || rows < GLANCE_LINES + LEAST_FOR_PROGRAM || columns == 0 {
-            return;
+        let has_room = rows >= GLANCE_LINES + LEAST_FOR_PROGRAM && columns > 0;
+        if !is_in_front || !has_room {
+            return has_room;
         }
         let (mut codes, above) = (String::new(), rows - GLANCE_LINES);
         if self.size.replace(size).is_none() {
@@ -106,6 +107,7 @@ impl Panel {
             codes += &format!("\x1b[{row}H\x1b[2K{line}");
         }
         self.send(&(codes + RESTORE));
+        true
     }
 
     fn remove(&mut self) {

@@ -28,9 +28,9 @@ pub struct Options {
     /// Print JSON, with every finding and whole stacks
     #[arg(long)]
     json: bool,
-    /// Write a page that works offline, with charts and flame graphs [default: FILE, with .html]
+    /// Write a page that works offline, with charts and flame graphs
     #[arg(long, value_name = "OUT")]
-    html: Option<Option<PathBuf>>,
+    html: Option<PathBuf>,
     #[command(flatten)]
     export: Export,
     /// What --folded counts, and what --pprof shows first
@@ -74,6 +74,14 @@ fn explained((recording, cut): &(Recording, bool)) -> (History<'_>, Verdict) {
 
 pub fn report(options: Options) -> Result<u8, Failure> {
     let Options { file, against, json, html, export: Export { pprof, folded }, measure } = options;
+    let outputs = Vec::from_iter(
+        [&html, &pprof, &folded].into_iter().flatten().cloned().chain(json.then(|| "-".into())),
+    );
+    if let Some(twice) =
+        outputs.iter().find(|&path| outputs.iter().filter(|&other| other == path).count() > 1)
+    {
+        return Err(format!("two reports cannot both go to {twice:?}.").into());
+    }
     let (current, base) = (read(&file)?, against.as_deref().map(read).transpose()?);
     let ((history, verdict), base) = (&explained(&current), base.as_ref().map(explained));
     let changes = base.as_ref().map(|base| explain::changes((&base.0, &base.1), history, verdict));
@@ -84,6 +92,9 @@ pub fn report(options: Options) -> Result<u8, Failure> {
         Measure::Churn => explain::Measure::Churn,
     };
 
+    if (pprof.is_some() || folded.is_some()) && history.owners().next().is_none() {
+        return Err(format!("{file:?} has no stacks to export: nothing in it was traced.").into());
+    }
     if json {
         print(millpond_report::json(verdict, changes.as_ref()))?;
     } else if html.is_none() && pprof.is_none() && folded.is_none() {
@@ -94,7 +105,6 @@ pub fn report(options: Options) -> Result<u8, Failure> {
         let page = millpond_report::html(history, verdict, changes.as_ref(), &|path| {
             source(path, recorded)
         });
-        let path = path.unwrap_or_else(|| destination::page_for(&file));
         destination::save(&path, page, "Open it in a browser.")?;
     }
     if let Some(path) = pprof {

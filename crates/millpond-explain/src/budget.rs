@@ -1,6 +1,6 @@
 //! Whether a run kept within a budget. `docs/check.md` gives the rules.
 
-use millpond_record::{Figures, Split};
+use millpond_record::{Figures, Moment, Split};
 
 use crate::trend::{self, MIN_RISE, Trend};
 use crate::words::{self, millis, per_minute, size};
@@ -54,69 +54,132 @@ impl Budget {
             0.0 => "none is allowed".into(),
             _ => format!("the limit is {}", per_minute(most)),
         };
-        let (rate, source) = self.growth_of(history, verdict);
-        if rate > most {
-            return (
-                Outcome::Broken,
-                format!("It grows by {}{source}, and {limit}.", per_minute(rate)),
-            );
+        let growth = self.growth_of(history, verdict);
+        if growth.rate > most {
+            return (Outcome::Broken, format!("It grows by {growth}, and {limit}."));
+        }
+        let until = |ms: u64| {
+            let earlier = (ms >= from_ms + LEAST_JUDGED_MS).then(|| history.until(ms))?;
+            Some(self.growth_of(&earlier, &Verdict::of(&earlier, false)))
+                .filter(|it| it.rate > most)
+        };
+        for (ms, event) in ends_of_work(history) {
+            if let Some(growth) = until(ms) {
+                let said =
+                    format!("It grew by {growth}, until {event} at {}, and {limit}.", millis(ms));
+                return (Outcome::Broken, said);
+            }
+        }
+        let late_ms = from_ms + judged_ms / 5 * 4;
+        if let Some(growth) = until(late_ms).filter(|growth| growth.bytes >= LEAST_UNEXPLAINED) {
+            let said = format!("It grew by {growth}, into the last fifth of the run.");
+            return (Outcome::Unknown, said + " Run it for longer, to show that this has ended.");
         }
         if verdict.run.events_lost {
             return (Outcome::Unknown, "Tracing stopped early, so growth could be hidden.".into());
         }
         let least_seen = MIN_RISE as f64 * 1000.0 / judged_ms as f64;
-        if self.growth.is_some()
-            && most > 0.0
-            && most < least_seen
-            && drift(history, from_ms) > most
-        {
+        if most > 0.0 && most < least_seen && drift(history, from_ms) > most {
             let needed = words::time(2.0 * MIN_RISE as f64 / most);
             let said =
-                format!("Memory rose a little, and {limit}. That is too fine for so short a run.");
+                format!("Memory still rose, and {limit}. That is too fine for so short a run.");
             return (Outcome::Unknown, format!("{said} Run it for {needed}."));
         }
-        let said = match rate {
-            0.0 => format!(
-                "Nothing grew in {}, by {} or more.",
-                millis(judged_ms),
-                per_minute(least_seen)
-            ),
-            _ => format!("It grows by {}{source}, and {limit}.", per_minute(rate)),
+        let (judged, least_seen) = (millis(judged_ms), per_minute(least_seen));
+        let said = match (growth.rate, Growth::of(history, total, LEAST_UNEXPLAINED, IN_ALL)) {
+            (0.0, None) => format!("After {judged}, nothing kept growing by {least_seen} or more."),
+            (0.0, Some(total)) => {
+                format!("No line leaks. It rises by {total}; --max-growth limits that.")
+            }
+            _ => format!("It grows by {growth}, and {limit}."),
         };
         (Outcome::Kept, said)
     }
 
-    /// In bytes a second, with the words for where.
-    fn growth_of(&self, history: &History, verdict: &Verdict) -> (f64, String) {
-        let last = verdict.end.split;
-        let least = if last.unattributed > last.live { 0 } else { LEAST_UNEXPLAINED };
-        let rate = |part: fn(&Split) -> u64| match history.trend(&history.curve(part)) {
-            Trend::Growing { since_ms, until_ms, rise, per_second }
-                if rise >= least || until_ms - since_ms >= LONG_MS =>
-            {
-                per_second
-            }
-            _ => 0.0,
-        };
+    /// The fastest of what counts.
+    fn growth_of(&self, history: &History, verdict: &Verdict) -> Growth {
         let first = verdict.findings.iter().find(|finding| finding.cause == Cause::Growth);
         let line = first.and_then(|finding| finding.place.stack.first());
-        let line = line.map(|frame| format!(", most at {}", words::frame(frame)));
-        let unseen = rate(|split| split.shared + split.unattributed);
-        let all = self.growth.map_or(0.0, |_| rate(|split| unreclaimable(split) + split.swap));
-        match verdict.growth_per_second {
-            named if first.is_some() && named >= unseen.max(all) / 2.0 => {
-                (named.max(unseen).max(all), line.unwrap_or_default())
+        let named = Growth {
+            rate: verdict.growth_per_second,
+            bytes: first.map_or(0, |finding| finding.bytes),
+            source: line
+                .map(|frame| format!(", most at {}", words::frame(frame)))
+                .unwrap_or_default(),
+        };
+        let last = verdict.end.split;
+        let least = if last.unattributed > last.live { 0 } else { LEAST_UNEXPLAINED };
+        let unseen = |split: &Split| split.shared + split.unattributed;
+        let others = [
+            Growth::of(history, unseen, least, " in shared or unattributed memory"),
+            self.growth.and_then(|_| Growth::of(history, total, least, IN_ALL)),
+        ];
+        // Each is vaguer than the one before, so it is the source only if it is much faster.
+        others.into_iter().flatten().fold(named, |known, other| {
+            match other.rate > 2.0 * known.rate {
+                true => other,
+                false => Growth { rate: known.rate.max(other.rate), ..known },
             }
-            _ if unseen > all / 2.0 => {
-                (unseen.max(all), " in shared or unattributed memory".into())
-            }
-            _ => (all, " in all, by what its allocator holds or by many small lines".into()),
-        }
+        })
     }
 }
 
-fn unreclaimable(split: &Split) -> u64 {
-    split.anonymous() + split.shared
+const IN_ALL: &str =
+    " in all (a reservation that is being filled, what its allocator holds, or many small lines)";
+
+struct Growth {
+    /// Bytes a second.
+    rate: f64,
+    bytes: u64,
+    source: String,
+}
+
+impl Growth {
+    fn of(history: &History, part: fn(&Split) -> u64, least: u64, source: &str) -> Option<Self> {
+        let Trend::Growing { since_ms, until_ms, rise, per_second } =
+            history.trend(&history.curve(part))
+        else {
+            return None;
+        };
+        let counts = rise >= least || until_ms - since_ms >= LONG_MS;
+        counts.then(|| Self { rate: per_second, bytes: rise, source: source.into() })
+    }
+}
+
+impl std::fmt::Display for Growth {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}{}", per_minute(self.rate), self.source)
+    }
+}
+
+/// A leak stops with the work that causes it, which may be before the run ends.
+fn ends_of_work(history: &History) -> Vec<(u64, &'static str)> {
+    const MOST_PROCESSES: usize = 4;
+    let Some(last) = history.moments.last() else { return Vec::new() };
+    let is_idle_after = |moment: &&Moment| {
+        let share = (last.ms - moment.ms) as f64 / last.ms as f64;
+        let [before, all] = [moment, last]
+            .map(|at| [at.counts.allocations, at.counts.user_ms + at.counts.system_ms]);
+        // Time comes in ticks.
+        before.into_iter().zip(all).all(|(before, all)| {
+            all.saturating_sub(before) as f64 <= all as f64 * share / 10.0 + 10.0
+        })
+    };
+    let last_quarter =
+        &history.moments[history.index_at(last.ms / 4 * 3)..history.moments.len() - 1];
+    let idle = last_quarter.iter().find(is_idle_after).map(|moment| (moment.ms, "it fell idle"));
+
+    let mut processes = Vec::from_iter(&history.recording.processes);
+    processes.sort_by_key(|process| std::cmp::Reverse(process.peak));
+    let exits = processes.into_iter().filter_map(|process| {
+        let ms = process.ended_ms.filter(|&ms| ms < last.ms)?;
+        (ms.saturating_sub(process.began_ms) >= last.ms / 3).then_some((ms, "a process ended"))
+    });
+    idle.into_iter().chain(exits.take(MOST_PROCESSES)).collect()
+}
+
+fn total(split: &Split) -> u64 {
+    split.anonymous() + split.shared + split.swap
 }
 
 fn judge_peak(history: &History, peak: u64, most: u64) -> Judgement {
@@ -136,19 +199,19 @@ fn judge_peak(history: &History, peak: u64, most: u64) -> Judgement {
 fn imports_ms(history: &History) -> u64 {
     let resident = |at: &Figures| at.resident;
     let imports = || history.owners().filter(|group| group.is_import);
-    let total = |moment| imports().map(|group| group.at(moment).resident as f64).sum::<f64>();
+    let imported = |moment| imports().map(|group| group.at(moment).resident as f64).sum::<f64>();
     let last = history.moments.len().saturating_sub(1);
     let is_notable = imports().any(|group| group.most(resident) >= MIN_RISE);
-    let nearly_all = total(last) * 0.8;
+    let nearly_all = imported(last) * 0.8;
     let moments = Vec::from_iter(0..last);
-    let done = moments.partition_point(|&moment| total(moment) < nearly_all);
+    let done = moments.partition_point(|&moment| imported(moment) < nearly_all);
     history.moments.get(done).filter(|_| is_notable).map_or(0, |moment| moment.ms)
 }
 
 /// The bytes a second by which the kernel's exact total rose, from the middle third to the last.
 fn drift(history: &History, from_ms: u64) -> f64 {
     const SETTLING: u64 = 64 << 10;
-    let curve = history.curve(unreclaimable);
+    let curve = history.curve(total);
     let curve = trend::without_final_release(&curve);
     let third = curve.last().map_or(0, |point| point.0).saturating_sub(from_ms) / 3;
     let [middle, last] = [1, 2].map(|n| {

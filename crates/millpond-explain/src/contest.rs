@@ -87,6 +87,7 @@ impl Figure {
     pub fn show(self, value: f64) -> String {
         match self {
             Self::Seconds => format!("{value:.2} s"),
+            Self::Peak | Self::Last if value == 0.0 => "too brief".into(),
             Self::Peak | Self::Last => size(value as u64),
             Self::Faults => format!("{value:.0}"),
         }
@@ -141,7 +142,9 @@ impl Contest {
         let all = Vec::from_iter(self.finishers());
         let none = |why: &str| Advice { choice: None, sentences: vec![why.into()] };
         if all.len() < 2 {
-            return none("Fewer than two allocators ran it, so there is nothing to compare.");
+            return none(
+                "Fewer than two allocators were measured, so there is nothing to compare.",
+            );
         } else if all.iter().any(|entrant| entrant.trials.len() < LEAST_RUNS) {
             return none(
                 "With fewer than three runs each, a difference cannot be told from noise.",

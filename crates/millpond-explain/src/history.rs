@@ -47,10 +47,19 @@ pub struct Series(Vec<(usize, Figures)>);
 
 impl<'a> History<'a> {
     pub fn new(recording: &'a Recording) -> Self {
+        Self::before(recording, u64::MAX)
+    }
+
+    /// As if teardown had begun then.
+    pub(crate) fn until(&self, ms: u64) -> Self {
+        Self { warm_up_ms: self.warm_up_ms, ..Self::before(self.recording, ms) }
+    }
+
+    fn before(recording: &'a Recording, end_ms: u64) -> Self {
         let run = recording.run.clone().unwrap_or_default();
         let all = &recording.moments[..];
-        let working =
-            all.partition_point(|moment| run.exit_began_ms.is_none_or(|ms| moment.ms < ms));
+        let end_ms = run.exit_began_ms.unwrap_or(end_ms).min(end_ms);
+        let working = all.partition_point(|moment| moment.ms < end_ms);
         // The kernel shows no memory for a process that is dying.
         let alive = all[..working].iter().rposition(|moment| moment.split.anonymous() > 0);
         let mut moments = &all[..alive.map_or(all.len().min(1), |last| last + 1)];

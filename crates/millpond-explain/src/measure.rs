@@ -1,5 +1,7 @@
 //! The figures by which sites are ranked, drawn and exported.
 
+use millpond_record::Kind;
+
 use crate::Verdict;
 use crate::history::{Group, History, Series};
 
@@ -34,7 +36,7 @@ impl<'a> History<'a> {
         const LEAST_BYTES: u64 = 64 << 10;
         let (end, span) = (self.duration_ms(), (self.duration_ms() / 3).clamp(1, LONGEST_MS));
         let [first, middle, last] = [2, 1, 0].map(|n| self.index_at(end.saturating_sub(n * span)));
-        let rises = self.memory_groups().map(|group| {
+        let rises = self.memory_groups().filter(|group| group.kind != Kind::File).map(|group| {
             let floor = |moments| group.least(moments, |at| at.resident);
             (group, floor(middle..=last).saturating_sub(floor(first..=middle)))
         });

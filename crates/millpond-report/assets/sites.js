@@ -97,4 +97,5 @@
   });
   draw();
   byId("sites").hidden = byId("stacks").hidden = !lines.length;
+  for (const link of document.querySelectorAll("nav a")) link.hidden = byId(link.hash.slice(1)).hidden;
 }

@@ -42,6 +42,9 @@ fn introduction(base: &Verdict, verdict: &Verdict) -> String {
     {
         said += " The runs differ in length, and so will whatever grows or churns.";
     }
+    if base.run.allocator.is_empty() != verdict.run.allocator.is_empty() {
+        said += " Only one of them was traced, so lines and growth do not compare.";
+    }
     said
 }
 

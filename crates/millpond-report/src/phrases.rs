@@ -110,6 +110,7 @@ pub fn summary(verdict: &Verdict) -> &'static str {
     let first = verdict.findings.iter().find(|finding| !finding.cause.is_harmless());
     match first.map(|finding| finding.cause) {
         _ if verdict.peak.split.resident() == 0 => "It ended before its memory could be read.",
+        Some(Cause::Growth) if verdict.run.allocator.is_empty() => "Memory keeps growing.",
         Some(Cause::Growth) => "Memory keeps growing, because the program keeps what it allocates.",
         Some(Cause::Allocator) => "The program has freed memory that its allocator still holds.",
         Some(Cause::Peak) => "A short spike sets the peak.",
@@ -118,7 +119,7 @@ pub fn summary(verdict: &Verdict) -> &'static str {
         Some(Cause::Backlog) => "Freed device buffers wait for queued work.",
         Some(Cause::CopyOnWrite) => "Forked children have copied memory that they once shared.",
         Some(Cause::SlowExit) => "The program takes long to exit.",
-        Some(_) => "Much memory was made where no hook could see it.",
+        Some(_) => "Memory was made where no hook could see it.",
         None if verdict.run.ending() == Ending::OutOfMemory => {
             "Nothing was seen to grow or to be wasted. The program needs more memory than it was given."
         }

@@ -1,6 +1,6 @@
 //! Lines for a terminal. Whatever goes in comes out as text.
 
-use console::Style;
+use console::{Style, Term};
 
 use crate::printable;
 
@@ -19,8 +19,10 @@ impl Screen {
     }
 
     pub fn paragraph(&mut self, indent: &str, text: &str) {
-        let options =
-            textwrap::Options::new(WIDTH).initial_indent(indent).subsequent_indent(indent);
+        let columns = Term::stderr().size_checked().map_or(WIDTH, |(_, columns)| columns.into());
+        let options = textwrap::Options::new(WIDTH.min(columns))
+            .initial_indent(indent)
+            .subsequent_indent(indent);
         let options =
             options.break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation);
         textwrap::wrap(&printable(text), options).iter().for_each(|line| self.line(line));

@@ -43,10 +43,11 @@ pub fn attend<T>(job: &Job, output: &mut [T], round: impl Fn(f32) -> T) -> Resul
     };
     let work = (0..batch).map(|sequence| seen(sequence).len() * rows * (key_size + value_size));
     let (budget, tally_bytes) = (job.attention.scratch, Tally::bytes(tally) + size_of::<Tally>());
-    let at_once = (budget / 2 / tally_bytes).clamp(1, MOST_STRETCHES);
     workers::count(budget, Scratch::bytes(scratch) + tally_bytes, 0)?;
-    let left = budget.saturating_sub(at_once * tally_bytes).max(Scratch::bytes(scratch));
-    let workers = workers::count(left, Scratch::bytes(scratch), work.sum())?;
+    let for_tallies = (budget / 2).min(budget - Scratch::bytes(scratch));
+    let at_once = (for_tallies / tally_bytes).clamp(1, MOST_STRETCHES);
+    let workers =
+        workers::count(budget - at_once * tally_bytes, Scratch::bytes(scratch), work.sum())?;
 
     let per_sequence = (at_once / batch).max(1);
     let least = LEAST_STRETCH.div_ceil(kv_heads * (key_size + value_size));

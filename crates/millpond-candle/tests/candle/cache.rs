@@ -112,8 +112,14 @@ fn training_is_refused_and_not_silently_skipped() {
     let (plain, weight) = (tokens(1, 4, 1), Var::from_tensor(&tokens(1, 4, 2)).unwrap());
     let expected =
         Attention::causal().forward(&plain, &plain, &weight.as_detached_tensor()).unwrap();
-    let output = Attention::causal().forward(&plain, &plain, &weight).unwrap();
-    assert_close(&output, &expected);
-    let error = output.sum_all().unwrap().backward().unwrap_err().to_string();
-    assert!(error.contains("has no gradient"), "{error}");
+    let mut cache = KvCache::new(shape()).unwrap();
+    cache.append(0, &plain, &weight).unwrap();
+    let attention = Attention::causal();
+    for output in
+        [attention.forward(&plain, &plain, &weight), attention.forward_cached(&plain, &cache, 0)]
+    {
+        assert_close(output.as_ref().unwrap(), &expected);
+        let error = output.unwrap().sum_all().unwrap().backward().unwrap_err().to_string();
+        assert!(error.contains("has no gradient"), "{error}");
+    }
 }

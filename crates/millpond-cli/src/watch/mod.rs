@@ -30,9 +30,12 @@ pub use kernel::{command_of, is_alive, number_after, text};
 use crate::subject::Subject;
 use family::Family;
 use scribe::Note;
-use surveyor::Surveyor;
+use surveyor::{Surveyor, timed};
 
 const TICK_MS: u64 = 10;
+/// Looking for children reads a file for each thread. It gets one part in this many of a core, and is
+/// done at least this often.
+const CHILDREN_SHARE: u32 = 200;
 const CHILDREN_MS: u64 = 200;
 
 /// Milliseconds since the watching began.
@@ -109,9 +112,9 @@ impl Watcher {
                 continue;
             }
             tick_ms = now_ms;
-            if now_ms >= children_ms + CHILDREN_MS {
-                children_ms = now_ms;
-                self.family.look_for_children();
+            if now_ms >= children_ms {
+                let ((), cost) = timed(|| self.family.look_for_children());
+                children_ms = now_ms + CHILDREN_MS.min((cost * CHILDREN_SHARE).as_millis() as u64);
             }
             surveyor.advance(&mut self.family);
             let resident = self.family.rough_resident();

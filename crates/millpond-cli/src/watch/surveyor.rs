@@ -29,7 +29,7 @@ pub struct Surveyor {
 }
 
 /// Also gives the processor time that it took, which other programs do not inflate.
-fn timed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
+pub fn timed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
     let spent = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
     let before = spent();
     (work(), spent() - before)

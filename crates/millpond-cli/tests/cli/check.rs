@@ -29,7 +29,7 @@ fn growth_fails_with_its_line_unless_it_is_allowed() {
     assert_ends(check(&[], LEAK, "3"), 1, "most at <string>:4 in remember, and none is allowed");
     assert_ends(check(&["--max-growth", "10 MiB/min"], LEAK, "3"), 1, "the limit is 10.0 MiB/min");
     assert_ends(check(&["--max-growth", "1G/s"], LEAK, "3"), 0, "passed. kept: It grows by");
-    assert_ends(check(&[], STEADY, "3"), 0, "passed. kept: Nothing grew");
+    assert_ends(check(&[], STEADY, "3"), 0, "passed. kept: After");
 }
 
 #[test]
@@ -81,10 +81,32 @@ fn growth_that_no_line_explains_fails_too() {
     millpond.args(["check", "--", "env", "-u", "LD_PRELOAD"]).arg(program);
     let ended = millpond.current_dir(&scene.0).finish();
     assert!(
-        ended.status.code() == Some(1) && ended.err.contains("unattributed memory"),
+        ended.status.code() == Some(1) && ended.err.contains("1. unattributed"),
         "{}",
         ended.err
     );
+}
+
+#[test]
+fn growth_counts_until_the_work_ends() {
+    let leak = "import sys, time\nkept = []\nfor _ in range(400): kept.append(b'1' * 200_000); time.sleep(0.01)\n";
+    assert_ends(
+        check(&[], &format!("{leak}time.sleep(1)"), ""),
+        1,
+        "in <module>, until it fell idle",
+    );
+    let busy = "end = time.monotonic() + 0.7\nwhile time.monotonic() < end: pass";
+    assert_ends(check(&[], &format!("{leak}{busy}"), ""), 3, "into the last fifth");
+    let parent = "import subprocess, sys, time; subprocess.run([sys.executable, '-c', sys.argv[1]]); time.sleep(3)";
+    assert_ends(check(&[], parent, leak), 1, "until a process ended");
+}
+
+#[test]
+fn the_peak_of_a_brief_untraced_child_counts() {
+    let parent = "import subprocess, sys, time
+subprocess.run([sys.executable, '-c', 'b\"1\" * 200_000_000'], env={})
+time.sleep(1.2)";
+    assert_ends(check(&["--max-peak", "100M"], parent, ""), 1, "the limit is 100.0 MiB");
 }
 
 #[test]

@@ -7,8 +7,8 @@ use millpond_record::{Ending, Figures, Frame, Moment, Process, Recorder, Row, Ru
 use super::*;
 
 fn use_in_browser(scene: &Scene, options: &[&str], checks: &str) -> String {
-    scene.report().args(options).arg("--html").succeed();
     let page = scene.path("recording.html");
+    scene.report().args(options).arg("--html").arg(&page).succeed();
     Command::new(python())
         .arg(crate_path("tests/browser/page.py"))
         .arg(checks)
@@ -109,7 +109,7 @@ fn only_unchanged_source_files_get_on_the_page() {
 #[test]
 fn a_report_never_overwrites_a_recording() {
     let scene = Scene::new();
-    scene.why(&[], ["true"]).succeed();
+    scene.why(&[], [python()]).args(["-c", LEAK, "0.3"]).succeed();
     for option in ["--html", "--pprof", "--folded"] {
         let said = scene.report().arg(option).arg(scene.path("recording")).finish().err;
         assert!(said.contains("would overwrite a recording"), "{said}");

@@ -39,7 +39,13 @@ fn of_threads(history: &History) -> Option<Finding> {
         "Threads are started and never end, or are never joined. Join them, or use a pool.";
     let finding =
         growing(history, history.trend(&history.curve(|split| split.stacks)), advice.into())?;
-    Some(Finding { place: history.largest_place(starts_threads), ..finding })
+    // More processes bring more stacks too.
+    let each =
+        history.moments.iter().map(|at| (at.ms, at.split.stacks / u64::from(at.processes.max(1))));
+    let place = history.largest_place(starts_threads);
+    let has_threads = !place.stack.is_empty()
+        || matches!(history.trend(&Vec::from_iter(each)), Trend::Growing { .. });
+    has_threads.then_some(Finding { place, ..finding })
 }
 
 /// For a program that marks its steps.

@@ -90,8 +90,12 @@ fn unattributed(history: &History) -> Option<Finding> {
     let evidence = format!("No hook saw this memory being made.{}", course(&curve));
     let advice = "Look for raw `mmap` system calls, a driver, or a runtime with a heap of its own, \
                   such as Go's. `strace -f -k -e trace=mmap` shows who maps it.";
-    (history.run.mode() != Mode::Outside && matters_or_grows(history, bytes, &curve)).then(|| {
-        Finding { estimated: true, ..Finding::new(Cause::Unattributed, bytes, evidence, advice) }
+    let is_untraced = bytes > history.moments.last()?.split.live;
+    let counts =
+        matters_or_grows(history, bytes, &curve) || is_untraced && !course(&curve).is_empty();
+    (history.run.mode() != Mode::Outside && counts).then(|| Finding {
+        estimated: true,
+        ..Finding::new(Cause::Unattributed, bytes, evidence, advice)
     })
 }
 

@@ -15,7 +15,10 @@ pub fn text(contest: &Contest) -> String {
     let (mut screen, bold) = (Screen::default(), Style::new().bold());
     let runs = contest.finishers().map(|entrant| entrant.trials.len()).min().unwrap_or(0);
     let command = phrases::command(&contest.command);
-    screen.paragraph("", &format!("`{command}`, {runs} runs each: medians, and half their range."));
+    screen.paragraph(
+        "",
+        &format!("`{command}`: the median of {runs} on each, and half their range."),
+    );
     screen.line("");
     let width =
         contest.entrants.iter().map(|entrant| entrant.name.chars().count()).max().unwrap_or(0);

@@ -1,4 +1,5 @@
 use maud::{Markup, html};
+use millpond_explain::words::size;
 use millpond_explain::{Contest, Entrant, Figure, Spread};
 
 use crate::{phrases, printable};
@@ -63,7 +64,7 @@ fn curves(entrants: &[(&Entrant, &str)], seconds: f64, bytes: f64) -> Markup {
     html! {
         @for share in [0.0, 0.25, 0.5, 0.75, 1.0] {
             line x1=(x(0.0)) x2=(x(1.0)) y1=(y(share)) y2=(y(share)) stroke="#e2e2e2" {}
-            text x=(LEFT - 10.0) y=(y(share) + 4.0) text-anchor="end" { (Figure::Peak.show(bytes * share)) }
+            text x=(LEFT - 10.0) y=(y(share) + 4.0) text-anchor="end" { (size((bytes * share) as u64)) }
             text x=(x(share)) y=(y(0.0) + 18.0) text-anchor="middle" { (Figure::Seconds.show(seconds * share)) }
         }
         @for (entrant, colour) in entrants {

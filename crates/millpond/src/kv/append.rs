@@ -22,7 +22,7 @@ pub struct KvRoom<'a, B: Backend> {
 impl<B: Backend> KvCache<B> {
     /// Appends tokens to a layer. `keys` and `values` are each `[token][head][number]`.
     ///
-    /// A page serves all layers, so only the first of a step's appends can be refused for memory.
+    /// A page serves all layers, so a step's later appends need memory only after a fork.
     pub fn append(&mut self, layer: usize, keys: &[u8], values: &[u8]) -> Result<(), KvError> {
         self.reserve(layer, keys.len().div_ceil(self.layout.row))?.write(keys, values)
     }
