@@ -1,6 +1,6 @@
 //! Whether a run kept within a budget. `docs/check.md` gives the rules.
 
-use millpond_record::{Figures, Moment, Split};
+use millpond_record::{Figures, Split};
 
 use crate::trend::{self, MIN_RISE, Trend};
 use crate::words::{self, millis, per_minute, size};
@@ -63,14 +63,17 @@ impl Budget {
             Some(self.growth_of(&earlier, &Verdict::of(&earlier, false)))
                 .filter(|it| it.rate > most)
         };
-        for (ms, event) in ends_of_work(history) {
+        for ms in exits_ms(history) {
             if let Some(growth) = until(ms) {
-                let said =
-                    format!("It grew by {growth}, until {event} at {}, and {limit}.", millis(ms));
+                let said = format!(
+                    "It grew by {growth}, until a process ended at {}, and {limit}.",
+                    millis(ms)
+                );
                 return (Outcome::Broken, said);
             }
         }
-        let late_ms = from_ms + judged_ms / 5 * 4;
+        // A trend outlasts its growth by about a tenth of the run.
+        let late_ms = from_ms + judged_ms / 8 * 7;
         if let Some(growth) = until(late_ms).filter(|growth| growth.bytes >= LEAST_UNEXPLAINED) {
             let said = format!("It grew by {growth}, into the last fifth of the run.");
             return (Outcome::Unknown, said + " Run it for longer, to show that this has ended.");
@@ -152,30 +155,16 @@ impl std::fmt::Display for Growth {
     }
 }
 
-/// A leak stops with the work that causes it, which may be before the run ends.
-fn ends_of_work(history: &History) -> Vec<(u64, &'static str)> {
+/// A leak stops with its process, which may be before the run ends.
+fn exits_ms(history: &History) -> Vec<u64> {
     const MOST_PROCESSES: usize = 4;
-    let Some(last) = history.moments.last() else { return Vec::new() };
-    let is_idle_after = |moment: &&Moment| {
-        let share = (last.ms - moment.ms) as f64 / last.ms as f64;
-        let [before, all] = [moment, last]
-            .map(|at| [at.counts.allocations, at.counts.user_ms + at.counts.system_ms]);
-        // Time comes in ticks.
-        before.into_iter().zip(all).all(|(before, all)| {
-            all.saturating_sub(before) as f64 <= all as f64 * share / 10.0 + 10.0
-        })
-    };
-    let last_quarter =
-        &history.moments[history.index_at(last.ms / 4 * 3)..history.moments.len() - 1];
-    let idle = last_quarter.iter().find(is_idle_after).map(|moment| (moment.ms, "it fell idle"));
-
-    let mut processes = Vec::from_iter(&history.recording.processes);
+    let (mut processes, end) =
+        (Vec::from_iter(&history.recording.processes), history.duration_ms());
     processes.sort_by_key(|process| std::cmp::Reverse(process.peak));
     let exits = processes.into_iter().filter_map(|process| {
-        let ms = process.ended_ms.filter(|&ms| ms < last.ms)?;
-        (ms.saturating_sub(process.began_ms) >= last.ms / 3).then_some((ms, "a process ended"))
+        process.ended_ms.filter(|&ms| ms < end && ms.saturating_sub(process.began_ms) >= end / 3)
     });
-    idle.into_iter().chain(exits.take(MOST_PROCESSES)).collect()
+    exits.take(MOST_PROCESSES).collect()
 }
 
 fn total(split: &Split) -> u64 {
@@ -188,7 +177,9 @@ fn judge_peak(history: &History, peak: u64, most: u64) -> Judgement {
         return (Outcome::Kept, said);
     }
     let held = history.memory_groups().map(|group| (group.at(history.fullest).resident, group));
-    if let Some((bytes, group)) = held.max_by_key(|&(bytes, _)| bytes) {
+    if let Some((bytes, group)) =
+        held.max_by_key(|&(bytes, _)| bytes).filter(|&(bytes, _)| bytes > peak / 50)
+    {
         let place = words::site(group.frame, group.name);
         said += &format!(" The largest part of what it used, {}, was at {place}.", size(bytes));
     }
