@@ -1,4 +1,4 @@
-"""Times the page of a long run, and repeats `check` to see that its answer holds."""
+"""Times the page of a long run and the report of many, and repeats `check` to see that its answer holds."""
 
 import subprocess
 import sys
@@ -58,6 +58,19 @@ def page(rounds: int) -> Iterator[Check]:
         yield f"{what}, at ten times the size", results[2][what], 10 * hour
 
 
+def merge(rounds: int) -> Iterator[Check]:
+    """Each rank's recording is that of a PyTorch program, most of whose stacks are its imports'."""
+    with tempfile.TemporaryDirectory() as folder:
+        recording, program = Path(folder, "rank.millpond"), CORPUS / "growth/running_mean.py"
+        peers.output(MILLPOND, "why", "-o", recording, "--", sys.executable, program)
+        times = []
+        for _ in range(rounds):
+            started = time.perf_counter()
+            peers.output(MILLPOND, "report", *[recording] * 256)
+            times.append(time.perf_counter() - started)
+    yield "seconds for 256 recordings", median(times), 10
+
+
 def check(_: int) -> Iterator[Check]:
     programs: dict[str, tuple[Command, int]] = {
         name: ([sys.executable, CORPUS / f"{name}.py"], status)
@@ -78,4 +91,6 @@ def check(_: int) -> Iterator[Check]:
         yield f"{name}: wrong answers in {REPEATS}", REPEATS - statuses[status], 0
 
 
-CASES: dict[str, Callable[[int], Iterator[Check]]] = {"page": page, "check": check}
+CASES: dict[str, Callable[[int], Iterator[Check]]] = {
+    case.__name__: case for case in (page, merge, check)
+}

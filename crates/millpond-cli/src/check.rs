@@ -8,7 +8,7 @@ use millpond_report::explain::{Budget, History, Outcome, Verdict};
 
 use crate::cli::{COMMAND_FAILED, Failure, tell};
 use crate::subject::children_usage;
-use crate::why::{self, Target};
+use crate::why::{self, Target, Views};
 
 const BUDGET_BROKEN: u8 = 1;
 const WRONG_USE: u8 = 2;
@@ -28,7 +28,7 @@ pub fn check(
         return Err(Failure { status: WRONG_USE, message: message.into() });
     }
     let is_wanted = output.is_some();
-    let watched = why::record(output, target, false)?;
+    let watched = why::record(output, target, Views::default())?;
     let mut history = History::new(&watched.recording);
     history.warm_up_ms = warm_up.as_millis().try_into().unwrap_or(u64::MAX);
     let verdict = Verdict::of(&history, false);

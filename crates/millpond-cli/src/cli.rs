@@ -12,7 +12,7 @@ use clap_complete::Shell;
 use millpond::{Settings, Size};
 use millpond_report::explain::Budget;
 
-use crate::why::{self, Target};
+use crate::why::{self, Target, Views};
 use crate::{check, compare, library, report, run, units};
 
 pub const COMMAND_FAILED: u8 = 4;
@@ -62,6 +62,9 @@ enum Action {
         /// Show the curve, the split and the growing lines below the command's output
         #[arg(long)]
         live: bool,
+        /// Serve Prometheus metrics: 9464 for this machine alone, or 0.0.0.0:9464
+        #[arg(long, value_name = "ADDR")]
+        metrics: Option<String>,
         /// Watch a running process from outside, without stacks, until it ends or until Ctrl-C
         #[arg(long, conflicts_with = "command")]
         pid: Option<u32>,
@@ -73,6 +76,7 @@ enum Action {
     #[command(after_help = "Examples:\n  millpond report serve.millpond\n  \
                             millpond report serve.millpond --html serve.html\n  \
                             millpond report after.millpond --against before.millpond\n  \
+                            millpond report train-rank*.millpond\n  \
                             millpond report serve.millpond --folded - --measure growth | flamegraph.pl")]
     Report(report::Options),
     /// Run a command, and fail if its memory breaks a budget; without one, if anything grows
@@ -159,9 +163,9 @@ pub fn main() -> u8 {
     }
     let outcome = match Cli::parse().action {
         Action::Run { limit, stats, command } => Err(run::become_command(limit, stats, &command)),
-        Action::Why { output, exact, live, pid, command } => {
+        Action::Why { output, exact, live, metrics, pid, command } => {
             let target = pid.map_or(Target::Command { words: command, exact }, Target::Process);
-            why::why(output, target, live)
+            why::why(output, target, Views { live, metrics })
         }
         Action::Report(options) => report::report(options),
         Action::Check { max_peak: peak, max_growth: growth, warmup, output, command } => {

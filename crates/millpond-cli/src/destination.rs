@@ -7,20 +7,45 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, access};
+use tempfile::TempPath;
 
 use crate::cli::{print, say};
 
-pub fn choose(asked: Option<PathBuf>, program: &str) -> Result<PathBuf, String> {
-    if let Some(path) = asked {
-        return check(&path).map_err(|error| format!("cannot record to {path:?}: {error}"));
+/// A name that was not asked for comes with an empty file that holds it, and is removed when dropped.
+pub fn choose(
+    asked: Option<PathBuf>,
+    program: &str,
+    rank: Option<u32>,
+) -> Result<(PathBuf, Option<TempPath>), String> {
+    let rank = rank.map(|rank| format!("-rank{rank}")).unwrap_or_default();
+    if let Some(mut path) = asked {
+        // All ranks are given the same command line.
+        if let Some(stem) =
+            path.file_stem().filter(|_| !rank.is_empty() && (path.is_file() || !path.exists()))
+        {
+            let (mut name, extension) = (stem.to_owned(), path.extension());
+            name.extend(
+                [rank.as_ref()]
+                    .into_iter()
+                    .chain(extension.into_iter().flat_map(|end| [".".as_ref(), end])),
+            );
+            path.set_file_name(name);
+        }
+        let checked = check(&path).map_err(|error| format!("cannot record to {path:?}: {error}"));
+        return Ok((checked?, None));
     }
     let program = millpond_report::explain::words::file_name(program);
     let stem: String = program.chars().filter(char::is_ascii_alphanumeric).take(32).collect();
-    // In containers every run has the same process id.
-    let names = (std::process::id()..).map(|number| format!("{stem}-{number}.millpond"));
     let folder = if is_writable(Path::new(".")).is_ok() { "".into() } else { std::env::temp_dir() };
-    let mut paths = names.map(|name| folder.join(name));
-    Ok(paths.find(|path| path.symlink_metadata().is_err()).expect("some number is free"))
+    // Containers and machines that share a folder have the same process ids.
+    let mut paths =
+        (std::process::id()..).map(|number| folder.join(format!("{stem}{rank}-{number}.millpond")));
+    let taken = paths.find_map(|path| match File::create_new(&path) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => None,
+        // Writing the recording will report any other failure.
+        made => Some((path.clone(), made.and_then(|_| TempPath::try_from_path(path)).ok())),
+    });
+    Ok(taken.expect("some number is free"))
 }
 
 fn check(path: &Path) -> io::Result<PathBuf> {

@@ -19,7 +19,11 @@ mod library;
 #[cfg(preload)]
 mod live;
 #[cfg(preload)]
+mod metrics;
+#[cfg(preload)]
 mod obstacle;
+#[cfg(preload)]
+mod rank;
 #[cfg(preload)]
 mod report;
 #[cfg(preload)]

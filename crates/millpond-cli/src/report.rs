@@ -6,7 +6,8 @@ use std::time::SystemTime;
 
 use clap::{Args, ValueEnum};
 use millpond_record::{ReadError, Recording};
-use millpond_report::explain::{self, History, Verdict};
+use millpond_report::explain::{self, History, Job, Member, Verdict};
+use rayon::prelude::*;
 
 use crate::cli::{Failure, print};
 use crate::destination;
@@ -20,8 +21,9 @@ const LARGEST_SOURCE: u64 = 2 << 20;
 
 #[derive(Args)]
 pub struct Options {
-    /// The recording
-    file: PathBuf,
+    /// The recording; or those of a job's ranks, for one report of them all
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
     /// Show what has changed since this earlier recording, by line
     #[arg(long, value_name = "BASE", conflicts_with = "export")]
     against: Option<PathBuf>,
@@ -73,7 +75,17 @@ fn explained((recording, cut): &(Recording, bool)) -> (History<'_>, Verdict) {
 }
 
 pub fn report(options: Options) -> Result<u8, Failure> {
-    let Options { file, against, json, html, export: Export { pprof, folded }, measure } = options;
+    let Options { files, against, json, html, export: Export { pprof, folded }, measure } = options;
+    let [file] = &files[..] else {
+        if [&against, &html, &pprof, &folded].into_iter().any(Option::is_some) {
+            return Err(format!(
+                "several recordings make only text or JSON. For anything else, name one of the {}.",
+                files.len()
+            )
+            .into());
+        }
+        return report_job(&files, json);
+    };
     let outputs = Vec::from_iter(
         [&html, &pprof, &folded].into_iter().flatten().cloned().chain(json.then(|| "-".into())),
     );
@@ -82,7 +94,7 @@ pub fn report(options: Options) -> Result<u8, Failure> {
     {
         return Err(format!("two reports cannot both go to {twice:?}.").into());
     }
-    let (current, base) = (read(&file)?, against.as_deref().map(read).transpose()?);
+    let (current, base) = (read(file)?, against.as_deref().map(read).transpose()?);
     let ((history, verdict), base) = (&explained(&current), base.as_ref().map(explained));
     let changes = base.as_ref().map(|base| explain::changes((&base.0, &base.1), history, verdict));
     let measure = match measure {
@@ -101,7 +113,7 @@ pub fn report(options: Options) -> Result<u8, Failure> {
         print(millpond_report::text(verdict, changes.as_ref()))?;
     }
     if let Some(path) = html {
-        let recorded = fs::metadata(&file).and_then(|file| file.modified()).ok();
+        let recorded = fs::metadata(file).and_then(|file| file.modified()).ok();
         let page = millpond_report::html(history, verdict, changes.as_ref(), &|path| {
             source(path, recorded)
         });
@@ -115,6 +127,38 @@ pub fn report(options: Options) -> Result<u8, Failure> {
         let stacks = millpond_report::folded(history, verdict, measure);
         destination::save(&path, stacks, "Draw it with `flamegraph.pl --countname bytes`.")?;
     }
+    Ok(0)
+}
+
+fn report_job(files: &[PathBuf], json: bool) -> Result<u8, Failure> {
+    let member = |file: &PathBuf| {
+        let verdict = explained(&read(file)?).1;
+        let rank = verdict.run.rank.map(|rank| format!("rank {rank}"));
+        Ok(Member { name: rank.unwrap_or_else(|| file.to_string_lossy().into()), verdict })
+    };
+    // A rank that died at its start is no reason not to report on the others.
+    let (mut members, mut unread) = (Vec::new(), Vec::new());
+    for (file, read) in
+        files.iter().zip(files.par_iter().map(member).collect::<Vec<Result<_, String>>>())
+    {
+        match read {
+            Ok(member) => members.push((member, file)),
+            Err(why) => unread.push(why),
+        }
+    }
+    if members.is_empty() {
+        return Err(unread.swap_remove(0).into());
+    }
+    members.sort_by_key(|(member, _)| member.verdict.run.rank);
+    // Recordings of several jobs have the same ranks.
+    let is_ambiguous = members.windows(2).any(|pair| pair[0].0.name == pair[1].0.name);
+    let named = |(member, file): (Member, &PathBuf)| match is_ambiguous {
+        true => Member { name: file.to_string_lossy().into(), ..member },
+        false => member,
+    };
+    let members = Vec::from_iter(members.into_iter().map(named));
+    let show = if json { millpond_report::job::json } else { millpond_report::job::text };
+    print(show(&Job::of(&members), &unread))?;
     Ok(0)
 }
 

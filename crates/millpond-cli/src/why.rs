@@ -9,14 +9,22 @@ use millpond_record::{Mode, Recording, Run};
 use millpond_report::explain::{History, Verdict};
 
 use crate::cli::{Failure, say, tell};
-use crate::destination;
 use crate::live::Live;
+use crate::metrics::{self, Metrics};
 use crate::subject::Subject;
 use crate::watch::{self, Door};
+use crate::{destination, rank};
 
 pub enum Target {
     Command { words: Vec<OsString>, exact: bool },
     Process(u32),
+}
+
+/// Ways to see a run while it goes.
+#[derive(Default)]
+pub struct Views {
+    pub live: bool,
+    pub metrics: Option<String>,
 }
 
 pub struct Watched {
@@ -27,8 +35,8 @@ pub struct Watched {
 }
 
 /// Returns the status to exit with.
-pub fn why(output: Option<PathBuf>, target: Target, live: bool) -> Result<u8, Failure> {
-    let Watched { subject, recording, path } = record(output, target, live)?;
+pub fn why(output: Option<PathBuf>, target: Target, views: Views) -> Result<u8, Failure> {
+    let Watched { subject, recording, path } = record(output, target, views)?;
     let verdict = Verdict::of(&History::new(&recording), false);
     tell(format_args!("\nmillpond: {}", millpond_report::text(&verdict, None)));
     if let Some(path) = path {
@@ -38,7 +46,7 @@ pub fn why(output: Option<PathBuf>, target: Target, live: bool) -> Result<u8, Fa
     Ok(subject.status())
 }
 
-pub fn record(output: Option<PathBuf>, target: Target, live: bool) -> Result<Watched, Failure> {
+pub fn record(output: Option<PathBuf>, target: Target, views: Views) -> Result<Watched, Failure> {
     reserve_standard_streams();
     console::set_colors_enabled(console::colors_enabled_stderr());
     let (command, mode) = match &target {
@@ -48,9 +56,11 @@ pub fn record(output: Option<PathBuf>, target: Target, live: bool) -> Result<Wat
         }
         Target::Process(id) => (watch::command_of(*id)?, Mode::Outside),
     };
-    let path = destination::choose(output, &command[0])?;
+    let (listener, rank) =
+        (views.metrics.as_deref().map(metrics::listen).transpose()?, rank::own());
+    let (path, placeholder) = destination::choose(output, &command[0], rank)?;
     let memory_limit = "100%".parse().map_or(0, |Size(bytes)| bytes as u64);
-    let run = Run { command, mode: mode.into(), memory_limit, ..Run::default() };
+    let run = Run { command, mode: mode.into(), memory_limit, rank, ..Run::default() };
 
     let (mut subject, door) = match target {
         Target::Command { words, exact } => {
@@ -63,8 +73,12 @@ pub fn record(output: Option<PathBuf>, target: Target, live: bool) -> Result<Wat
             (Subject::attach(id), None)
         }
     };
-    let mut live = live.then(Live::start);
-    let show = &mut |so_far: &Recording| live.iter_mut().for_each(|live| live.show(so_far));
+    placeholder.into_iter().for_each(|mut file| file.disable_cleanup(true));
+    let (mut live, mut metrics) = (views.live.then(Live::start), listener.map(Metrics::serve));
+    let show = &mut |so_far: &Recording| {
+        live.iter_mut().for_each(|live| live.show(so_far));
+        metrics.iter_mut().for_each(|metrics| metrics.update(so_far));
+    };
     let (recording, saved) = watch::watch(&mut subject, door, run, Some(&path), show);
     Ok(Watched { subject, recording, path: saved.then_some(path) })
 }

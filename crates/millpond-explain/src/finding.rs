@@ -67,6 +67,11 @@ pub struct Place {
 }
 
 impl Finding {
+    /// A plateau is the background against which the rest happens.
+    pub(crate) fn rank(&self) -> (bool, u64) {
+        (self.cause != Cause::Plateau, self.weight as u64)
+    }
+
     pub(crate) fn new(
         cause: Cause,
         bytes: u64,

@@ -1,6 +1,6 @@
 //! Figures and places as people read them.
 
-use millpond_record::Frame;
+use millpond_record::{Ending, Frame, Run};
 
 pub fn size(bytes: u64) -> String {
     bytesize::ByteSize(bytes).display().iec().to_string()
@@ -39,6 +39,17 @@ pub fn frame(frame: &Frame) -> String {
     match &*frame.function {
         "" => place,
         function => format!("{place} in {}", shortened(function, 60)),
+    }
+}
+
+/// What stands between a command and its time.
+pub fn ending(run @ Run { status, .. }: &Run) -> String {
+    match run.ending() {
+        Ending::Unknown | Ending::Detached => "was watched for".into(),
+        Ending::Gone => "ended after being watched for".into(),
+        Ending::Exited => format!("exited with status {status} after"),
+        Ending::Signalled => format!("was ended by signal {status} after"),
+        Ending::OutOfMemory => "was killed for lack of memory after".into(),
     }
 }
 

@@ -69,6 +69,9 @@ pub struct Run {
     /// The longest teardown of any process.
     #[prost(uint64, tag = "12")]
     pub exit_ms: u64,
+    /// In a job of several.
+    #[prost(uint32, optional, tag = "13")]
+    pub rank: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]

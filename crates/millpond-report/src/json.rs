@@ -30,6 +30,7 @@ pub fn verdict(verdict: &Verdict) -> Value {
         "findings": Vec::from_iter(verdict.findings.iter().map(finding)),
         "notes": verdict.notes,
         "command": run.command,
+        "rank": run.rank,
         "mode": match run.mode() {
             Mode::Sampled => "sampled",
             Mode::Exact => "exact",
@@ -81,7 +82,7 @@ fn pool(Pool { name, figures, labels }: &Pool) -> Value {
     })
 }
 
-fn finding(finding: &Finding) -> Value {
+pub fn finding(finding: &Finding) -> Value {
     json!({
         "cause": finding.cause.name(),
         "bytes": finding.bytes,

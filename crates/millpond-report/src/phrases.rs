@@ -1,7 +1,7 @@
 //! What the text and the page both say.
 
-use millpond_explain::record::{Ending, Pool, PoolFigures, Run, Split};
-use millpond_explain::words::{file_name, millis, shortened, size, time};
+use millpond_explain::record::{Ending, Pool, PoolFigures, Split};
+use millpond_explain::words::{ending, file_name, millis, shortened, size, time};
 use millpond_explain::{Cause, Finding, Verdict};
 
 pub struct Part {
@@ -54,14 +54,7 @@ pub fn command(words: &[String]) -> String {
 
 /// What follows the command in a sentence.
 pub fn course(verdict: &Verdict) -> String {
-    let Run { status, allocator, .. } = &verdict.run;
-    let ending = match verdict.run.ending() {
-        Ending::Unknown | Ending::Detached => "was watched for".into(),
-        Ending::Gone => "ended after being watched for".into(),
-        Ending::Exited => format!("exited with status {status} after"),
-        Ending::Signalled => format!("was ended by signal {status} after"),
-        Ending::OutOfMemory => "was killed for lack of memory after".into(),
-    };
+    let (allocator, ending) = (&verdict.run.allocator, ending(&verdict.run));
     let mut course = format!("{ending} {}", millis(verdict.duration_ms));
     if verdict.counts.steps > 0 {
         course += &format!(" and {} steps", verdict.counts.steps);

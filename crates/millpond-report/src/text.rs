@@ -36,7 +36,7 @@ pub fn text(verdict: &Verdict, changes: Option<&Changes>) -> String {
         screen.line("");
     }
     for (index, finding) in verdict.findings.iter().take(FINDINGS_SHOWN).enumerate() {
-        describe(index + 1, finding, &mut screen);
+        describe(index + 1, finding, None, &mut screen);
     }
     if let Some(rest @ [_, ..]) = verdict.findings.get(FINDINGS_SHOWN..) {
         let rest =
@@ -86,7 +86,7 @@ fn table(verdict: &Verdict, screen: &mut Screen) {
     row("swap", |split| split.swap, false);
 }
 
-fn describe(number: usize, finding: &Finding, screen: &mut Screen) {
+pub fn describe(number: usize, finding: &Finding, among: Option<&str>, screen: &mut Screen) {
     let mut stack = finding.place.stack.iter();
     let place = stack.next().map_or(String::new(), |frame| format!(" at {}", words::frame(frame)));
     let style = if finding.cause.is_harmless() { Style::new() } else { Style::new().yellow() };
@@ -100,6 +100,7 @@ fn describe(number: usize, finding: &Finding, screen: &mut Screen) {
     for caller in stack.filter(telling).filter(|frame| is_own(frame)).take(CALLERS_SHOWN) {
         screen.line(&format!("     from {}", words::frame(caller)));
     }
+    among.into_iter().for_each(|among| screen.paragraph("   ", among));
     screen.paragraph("   ", &finding.evidence);
     screen.paragraph("   ", &finding.advice);
     screen.line("");

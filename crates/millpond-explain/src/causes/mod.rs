@@ -10,7 +10,7 @@ mod pools;
 
 use std::collections::HashMap;
 
-use crate::finding::{Cause, Finding, Place};
+use crate::finding::{Finding, Place};
 use crate::history::History;
 
 const MIB: u64 = 1 << 20;
@@ -42,9 +42,7 @@ pub fn find(history: &History) -> Vec<Finding> {
     all.extend(churn::find(history));
     all.extend(outside_heap::find(history));
     all.extend(exit::find(history));
-    // A plateau is the background against which the rest happens.
-    let rank = |finding: &Finding| (finding.cause != Cause::Plateau, finding.weight as u64);
-    all.sort_by_key(|finding| std::cmp::Reverse(rank(finding)));
+    all.sort_by_key(|finding| std::cmp::Reverse(finding.rank()));
     all.iter_mut().for_each(|finding| growth::count_in_steps(history, finding));
     all
 }
