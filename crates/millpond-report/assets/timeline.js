@@ -75,7 +75,7 @@
     plot(22, element("svg", { viewBox: "0 0 1000 10", preserveAspectRatio: "none" }, path), ...named);
   }
 
-  function addresses({ rows, columns, pinners }) {
+  function addresses({ rows, columns, until_ms, pinners }) {
     const canvas = element("canvas", { width: 1200, height: 3 * rows.length, role: "img", "aria-label": "Addresses against time" });
     const about = element("span", { class: "quiet" }, "Orange stripes that last are fragmentation.");
     const colours = { live: "var(--part0)", "freed, still resident": "var(--part1)", "survivor above a hole": "var(--pin)" };
@@ -102,7 +102,7 @@
       const x = (ms) => Math.round((canvas.width * ms) / duration);
       brush.clearRect(0, 0, canvas.width, canvas.height);
       columns.forEach((column, at) => {
-        const [left, right] = [x(column.ms), x(starts[at + 1] ?? timeline.ms[timeline.end])];
+        const [left, right] = [x(column.ms), x(starts[at + 1] ?? until_ms)];
         const fill = (row, colour, share, height = 3) => {
           [brush.fillStyle, brush.globalAlpha] = [colour, Math.min(1, share)];
           if (share > 0 && right > left) brush.fillRect(left, 3 * (rows.length - 1 - row), right - left, height);

@@ -17,6 +17,8 @@ const LEAST_CHANGE: u64 = 4 << 10;
 const ROWS_PER_MOMENT: usize = 400;
 /// More than a tracer sends.
 const MAX_FRAMES: usize = 256;
+/// The innermost frames that a stand-in keeps of a stack without Python.
+const NATIVE_KEPT: usize = 6;
 
 macro_rules! indices {
     ($($(#[$doc:meta])* $name:ident)*) => {$(
@@ -73,6 +75,9 @@ struct Account {
     is_changed: bool,
     /// Its number in the recording and its last row, if it has one.
     recorded: Option<Box<Row>>,
+    /// While it is too small for a row: the site that stands in for it, and what that has of it.
+    folded: Option<Box<(SiteId, Figures)>>,
+    stands_in: bool,
 }
 
 /// Spots the buffer that is made a little larger each time.
@@ -188,6 +193,11 @@ impl Sites {
     pub fn take_rows(&mut self, mut announce: impl FnMut(Note)) -> Vec<Row> {
         let least = LEAST_BYTES << (self.recorded_count / SITES_PER_DOUBLING).min(32);
         let (mut changed, present) = (Vec::new(), std::mem::take(&mut self.present));
+        if least > LEAST_BYTES {
+            for site in self.changed.clone() {
+                self.fold(site, least, present.get(&site).copied().unwrap_or_default());
+            }
+        }
         for site in self.changed.drain(..) {
             let account = &mut self.accounts[site.0 as usize];
             account.is_changed = false;
@@ -218,6 +228,49 @@ impl Sites {
         changed.into_iter().map(row).collect()
     }
 
+    /// One line can leak through countless stacks, none of which is worth a row. Those count toward a site
+    /// with a shorter stack, until they have a row of their own.
+    fn fold(&mut self, site: SiteId, least: u64, mut figures: Figures) {
+        let account = &mut self.accounts[site.0 as usize];
+        figures += account.figures;
+        let is_small = account.recorded.is_none() && change(Figures::default(), figures) < least;
+        let folded = account.folded.take();
+        if account.stands_in || folded.is_none() && !(is_small && figures.requested > 0) {
+            return;
+        }
+        let (stand_in, before) =
+            folded.map_or_else(|| (self.stand_in_for(site), Figures::default()), |it| *it);
+        if stand_in != site {
+            let now = if is_small { figures } else { Figures::default() };
+            let total = self.figures(stand_in);
+            *total = total.combine(before, u64::saturating_sub).combine(now, u64::saturating_add);
+            self.accounts[site.0 as usize].folded = is_small.then(|| Box::new((stand_in, now)));
+        }
+    }
+
+    /// It has the innermost frames up to a line of Python, and the outermost, which tells an import.
+    fn stand_in_for(&mut self, site: SiteId) -> SiteId {
+        let (kind, stack, name) = self.sites[site.0 as usize];
+        let mut frames = Vec::from_iter(self.frames_of(stack).copied());
+        let is_python =
+            |frame: &FrameId| matches!(self.frames[frame.0 as usize], RawFrame::Python { .. });
+        let kept = frames.iter().position(is_python).map_or(NATIVE_KEPT, |at| at + 1);
+        let outermost = frames.len().saturating_sub(1);
+        frames.drain(kept.min(outermost)..outermost);
+        let (stack, name) =
+            (self.stack(&frames, StackId::default()), self.texts[name.0 as usize].clone());
+        let stand_in = self.site(kind, stack, &name);
+        self.accounts[stand_in.0 as usize].stands_in = true;
+        stand_in
+    }
+
+    fn frames_of(&self, stack: StackId) -> impl Iterator<Item = &FrameId> {
+        let outer =
+            |&(_, outer): &(u32, StackId)| (outer.0 != 0).then(|| self.stacks[outer.0 as usize]);
+        let runs = std::iter::successors(Some(self.stacks[stack.0 as usize]), outer);
+        runs.flat_map(|(run, _)| &self.runs[run as usize]).take(MAX_FRAMES)
+    }
+
     fn describe(&self, index: usize) -> Note {
         let (kind, stack, name) = self.sites[index];
         let text = |text: Text| self.texts[text.0 as usize].clone();
@@ -228,11 +281,7 @@ impl Sites {
             RawFrame::Python { names, line } => RawFrame::Python { names: text(names), line },
         };
         let site = Site { kind: kind.into(), name: text(name).to_string(), stack: Vec::new() };
-        let outer =
-            |&(_, outer): &(u32, StackId)| (outer.0 != 0).then(|| self.stacks[outer.0 as usize]);
-        let runs = std::iter::successors(Some(self.stacks[stack.0 as usize]), outer);
-        let frames = runs.flat_map(|(run, _)| &self.runs[run as usize]).take(MAX_FRAMES);
-        Note::Site(site, frames.map(frame).collect())
+        Note::Site(site, self.frames_of(stack).map(frame).collect())
     }
 }
 

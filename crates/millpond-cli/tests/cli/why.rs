@@ -105,3 +105,12 @@ fn escape_codes_in_commands_and_names_stay_text() {
     let said = scene.why(&[], [python()]).args(["\x1b[2J.py", "2"]).succeed().err;
     assert!(!said.contains('\x1b') && said.contains("\\u{1b}[2J.py:4"), "{said}");
 }
+
+#[test]
+fn a_leak_through_countless_stacks_is_found_whole() {
+    let scene = Scene::new();
+    scene.why(&["--exact"], [scene.compile(Path::new("through_countless_stacks.c"))]).succeed();
+    let first = &scene.verdict()["findings"][0];
+    assert!(first["cause"] == "growth" && first["stack"][0]["line"] == 8, "{first:#}");
+    assert!(first["bytes"].as_u64().unwrap() > 300 << 20, "{first:#}");
+}

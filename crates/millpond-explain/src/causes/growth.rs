@@ -21,12 +21,49 @@ pub fn find(history: &History) -> Vec<Finding> {
     }
     let is_start_up = |group: &Group| group.is_import && history.duration_ms() < LONGEST_IMPORT_MS;
     let large = |group: &&Group| !is_start_up(group) && group.most(|at| at.resident) >= MIN_RISE;
-    history
-        .owners()
-        .filter(large)
-        .filter_map(|group| of_group(history, group))
-        .chain(of_threads(history))
-        .collect()
+    let lines = history.owners().filter(large).filter_map(|group| of_group(history, group));
+    let mut all = Vec::from_iter(lines.chain(of_threads(history)));
+    let others = Vec::from_iter(history.owners().filter(|group| !group.is_import));
+    all.extend(of_many_lines(history, &others, &all));
+    all
+}
+
+/// Growth that passes from line to line, or is too little in each.
+fn of_many_lines(history: &History, groups: &[&Group], found: &[Finding]) -> Option<Finding> {
+    let together = |figure: fn(&Figures) -> u64| {
+        let mut changes = vec![0u64; history.recording.moments.len()];
+        for group in groups {
+            group.changes().fold(0, |before, (moment, figures)| {
+                changes[moment] =
+                    changes[moment].wrapping_add(figure(figures).wrapping_sub(before));
+                figure(figures)
+            });
+        }
+        let curve = history.moments.iter().zip(changes).scan(0u64, |sum, (moment, change)| {
+            *sum = sum.wrapping_add(change);
+            Some((moment.ms, (*sum).min(1 << 60)))
+        });
+        history.trend(&Vec::from_iter(curve))
+    };
+    let Trend::Growing { .. } = together(|at| at.requested) else { return None };
+    let trend @ Trend::Growing { since_ms, until_ms, rise, per_second } =
+        together(|at| at.resident)
+    else {
+        return None;
+    };
+    let named: f64 = found.iter().filter_map(|finding| finding.bytes_per_second).sum();
+    if rise < 32 * MIB || named > per_second / 4.0 {
+        return None;
+    }
+    let [first, last] = [since_ms, until_ms].map(|ms| history.index_at(ms));
+    let most = groups
+        .iter()
+        .max_by_key(|group| group.at(last).resident.saturating_sub(group.at(first).resident))?;
+    let advice = format!(
+        "It is spread over many lines, and this one made most. Find what keeps it all. {NO_ALLOCATOR_HELPS}"
+    );
+    let (place, estimated) = (history.place(most, |at| at.resident), history.is_sampled());
+    Some(Finding { place, estimated, ..growing(history, trend, advice)? })
 }
 
 fn starts_threads(place: &Place) -> bool {

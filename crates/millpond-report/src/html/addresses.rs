@@ -16,6 +16,8 @@ pub struct Addresses {
     /// Where each row begins.
     rows: Vec<String>,
     columns: Vec<Column>,
+    /// When the last column ends.
+    until_ms: u64,
     /// The lines whose survivors pin memory.
     pinners: indexmap::IndexSet<String>,
 }
@@ -69,5 +71,7 @@ pub fn of(history: &History) -> Option<Addresses> {
         Column { ms, resident, live, pins }
     });
     let columns = columns.collect();
-    Some(Addresses { rows, columns, pinners })
+    let ended_ms = history.recording.processes.get(process as usize).and_then(|it| it.ended_ms);
+    let until_ms = ended_ms.unwrap_or(u64::MAX).min(history.duration_ms());
+    Some(Addresses { rows, columns, until_ms, pinners })
 }
