@@ -28,11 +28,14 @@ pub fn check(
         return Err(Failure { status: WRONG_USE, message: message.into() });
     }
     let is_wanted = output.is_some();
+    // A shell that has become this process leaves it the usage of its earlier commands.
+    let inherited = children_usage().peak;
     let watched = why::record(output, target, Views::default())?;
     let mut history = History::new(&watched.recording);
     history.warm_up_ms = warm_up.as_millis().try_into().unwrap_or(u64::MAX);
     let verdict = Verdict::of(&history, false);
-    let judgements = budget.judge(&history, &verdict, peak(&history, &verdict));
+    let kernels = Some(children_usage().peak).filter(|&peak| peak > inherited).unwrap_or(0);
+    let judgements = budget.judge(&history, &verdict, peak(&history, &verdict, kernels));
 
     let worst = judgements.iter().map(|&(outcome, _)| outcome).max();
     let (status, heading) = match (verdict.run.ending(), verdict.run.status, worst) {
@@ -61,9 +64,9 @@ pub fn check(
 
 /// The kernel's own figure has the tracer in it, and the libraries that an exit reads in. It counts
 /// only where the looks at the program were too few, or have plainly missed something.
-fn peak(history: &History, verdict: &Verdict) -> u64 {
-    let seen = history.recording.moments.iter().map(|moment| moment.split.resident()).max();
-    let (seen, kernels) = (seen.unwrap_or(0), children_usage().peak);
+fn peak(history: &History, verdict: &Verdict, kernels: u64) -> u64 {
+    let seen =
+        history.recording.moments.iter().map(|moment| moment.split.resident()).max().unwrap_or(0);
     let counts = verdict.duration_ms < BRIEF_MS || kernels > seen + seen / 8 + TRACER_BYTES;
     verdict.peak.split.resident().max(if counts { kernels } else { 0 })
 }

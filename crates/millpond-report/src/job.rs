@@ -27,7 +27,7 @@ pub fn text(job: &Job, unread: &[String]) -> String {
     }
     match job.outliers.len() {
         0 => screen.line("None differs from the rest."),
-        ..=NAMES_SHOWN => {}
+        1..=NAMES_SHOWN => {}
         all => screen.line(&format!("{} more that differ are in --json.", all - NAMES_SHOWN)),
     }
     screen.line("");

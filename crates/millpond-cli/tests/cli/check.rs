@@ -105,6 +105,18 @@ time.sleep(1.2)";
 }
 
 #[test]
+fn the_peak_of_a_shells_earlier_command_does_not_count() {
+    let script = "\"$0\" -c 'b\"1\" * 200_000_000'; exec \"$1\" check --max-peak 100M -- true";
+    let scene = Scene::new();
+    Command::new("sh")
+        .args(["-c", script])
+        .arg(python())
+        .arg(MILLPOND)
+        .current_dir(&scene.0)
+        .succeed();
+}
+
+#[test]
 fn limits_read_as_people_type_them() {
     let limit = |option: &str, text: &str| check(&[option, text], "", "").1;
     for (option, texts, fault) in [
