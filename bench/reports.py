@@ -1,4 +1,4 @@
-"""Times the page of a long run and the report of many, and repeats `check` to see that its answer holds."""
+"""Times the page of a long run and the report of many, and sees that `check` keeps its answer."""
 
 import subprocess
 import sys

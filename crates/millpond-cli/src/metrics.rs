@@ -14,8 +14,10 @@ const VERDICT_PERIOD: Duration = Duration::from_secs(1);
 /// Verdicts get one part in this many of a core.
 const SHARE: u32 = 100;
 
+type State = (Moment, Arc<Verdict>);
+
 pub struct Metrics {
-    latest: Arc<Mutex<Option<(Moment, Arc<Verdict>)>>>,
+    latest: Arc<Mutex<Option<State>>>,
     /// With the time when it is to be renewed.
     verdict: Option<(Arc<Verdict>, Instant)>,
 }
