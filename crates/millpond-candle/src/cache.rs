@@ -96,14 +96,15 @@ impl KvCache {
                  {kv_heads} heads, tokens, head size {head_size})"
             );
         }
-        self.owes_gradients |= keys.track_op() || values.track_op();
         if is_resized {
             let mut resized = Vec::from_iter((0..batch).map(|_| self.sequences[0].fork()));
             append_to_all(&mut resized, layer, [keys, values], tokens)?;
             self.sequences = resized;
-            return Ok(());
+        } else {
+            append_to_all(&mut self.sequences, layer, [keys, values], tokens)?;
         }
-        append_to_all(&mut self.sequences, layer, [keys, values], tokens)
+        self.owes_gradients |= keys.track_op() || values.track_op();
+        Ok(())
     }
 
     /// Copies of the keys and the values that a layer holds, for code that needs tensors.
