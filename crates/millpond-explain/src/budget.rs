@@ -89,7 +89,10 @@ impl Budget {
             return (Outcome::Unknown, format!("{said} Run it for {needed}."));
         }
         let (judged, least_seen) = (millis(judged_ms), per_minute(least_seen));
-        let said = match (growth.rate, Growth::of(history, total, LEAST_UNEXPLAINED, IN_ALL)) {
+        let said = match (
+            growth.rate,
+            Growth::of(history, Split::unreclaimable, LEAST_UNEXPLAINED, IN_ALL),
+        ) {
             (0.0, None) => format!("After {judged}, nothing kept growing by {least_seen} or more."),
             (0.0, Some(total)) => {
                 format!("No line leaks. It rises by {total}; --max-growth limits that.")
@@ -115,7 +118,7 @@ impl Budget {
         let unseen = |split: &Split| split.shared + split.unattributed;
         let others = [
             Growth::of(history, unseen, least, " in shared or unattributed memory"),
-            self.growth.and_then(|_| Growth::of(history, total, least, IN_ALL)),
+            self.growth.and_then(|_| Growth::of(history, Split::unreclaimable, least, IN_ALL)),
         ];
         // Each is vaguer than the one before, so it is the source only if it is much faster.
         others.into_iter().flatten().fold(named, |known, other| {
@@ -167,10 +170,6 @@ fn exits_ms(history: &History) -> Vec<u64> {
     exits.take(MOST_PROCESSES).collect()
 }
 
-fn total(split: &Split) -> u64 {
-    split.anonymous() + split.shared + split.swap
-}
-
 fn judge_peak(history: &History, peak: u64, most: u64) -> Judgement {
     let mut said = format!("Its peak was {}, and the limit is {}.", size(peak), size(most));
     if peak <= most {
@@ -202,7 +201,7 @@ fn imports_ms(history: &History) -> u64 {
 /// The bytes a second by which the kernel's exact total rose, from the middle third to the last.
 fn drift(history: &History, from_ms: u64) -> f64 {
     const SETTLING: u64 = 64 << 10;
-    let curve = history.curve(total);
+    let curve = history.curve(Split::unreclaimable);
     let curve = trend::without_final_release(&curve);
     let third = curve.last().map_or(0, |point| point.0).saturating_sub(from_ms) / 3;
     let [middle, last] = [1, 2].map(|n| {

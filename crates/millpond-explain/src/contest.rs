@@ -1,5 +1,7 @@
 //! One command on several allocators, and which of them to use.
 
+use millpond_record::Split;
+
 use crate::History;
 use crate::history::quantile;
 use crate::words::size;
@@ -41,7 +43,7 @@ pub struct Trial {
 
 impl Trial {
     pub fn new(history: &History, seconds: f64, faults: u64) -> Self {
-        let curve = history.curve(|split| split.anonymous() + split.shared + split.swap);
+        let curve = history.curve(Split::unreclaimable);
         let ending = history.index_at(history.duration_ms() / 10 * 9);
         let peak = curve.iter().map(|point| point.1).max().unwrap_or(0);
         Self { seconds, faults, peak, last: quantile(&curve[ending..], 0.5), curve }

@@ -297,6 +297,11 @@ impl Split {
         self.values().take(7).fold(0, u64::saturating_add)
     }
 
+    /// What the kernel cannot drop, whether it is in memory or in swap.
+    pub fn unreclaimable(&self) -> u64 {
+        self.anonymous() + self.shared + self.swap
+    }
+
     pub fn anonymous(&self) -> u64 {
         self.resident().saturating_sub(self.files).saturating_sub(self.shared)
     }
