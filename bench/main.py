@@ -9,6 +9,7 @@ from statistics import median
 
 import kv_cache
 import measure
+import package
 import peers
 import reports
 import tracers
@@ -147,7 +148,7 @@ def run_pool(case: str, rounds: int) -> Iterator[Check]:
 
 def main() -> int:
     ordinary, special = cases(), {"exit": run_exit, "startup": run_startup}
-    separate = kv_cache.CASES | reports.CASES
+    separate = kv_cache.CASES | reports.CASES | package.CASES
     traced = {f"why-{program}": program for program in tracers.PROGRAM_TARGETS}
     known = [*ordinary, *special, *traced, "why-footprint", *separate]
     known += [f"pool-{case}" for case in POOL_CASES]

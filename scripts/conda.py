@@ -1,6 +1,7 @@
-"""Installs from conda-forge each CPython that the tracer is tested with, and a Rust for macOS."""
+"""Installs from conda-forge each CPython that is tested, a Rust for macOS and the wheel's linker."""
 
 import asyncio
+import platform
 import sys
 from pathlib import Path
 
@@ -10,6 +11,8 @@ import rattler
 PYTHONS = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"]
 WANTED = {f"pythons/{version}": [f"python={version}"] for version in PYTHONS}
 WANTED["rust-for-macos"] = ["rust", "rust-std-aarch64-apple-darwin"]
+PLATFORM = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}[platform.machine()]
+WANTED["glibc-2.28"] = [f"gcc_impl_{PLATFORM}", f"sysroot_{PLATFORM}=2.28"]
 
 
 async def install(target: Path) -> None:

@@ -62,6 +62,9 @@ enum Action {
         /// Show the curve, the split and the growing lines below the command's output
         #[arg(long)]
         live: bool,
+        /// Give a verdict only if a process is killed; otherwise keep no recording but that of -o
+        #[arg(short, long, conflicts_with = "pid")]
+        quiet: bool,
         /// Serve Prometheus metrics: 9464 for this machine alone, or 0.0.0.0:9464
         #[arg(long, value_name = "ADDR")]
         metrics: Option<String>,
@@ -163,9 +166,9 @@ pub fn main() -> u8 {
     }
     let outcome = match Cli::parse().action {
         Action::Run { limit, stats, command } => Err(run::become_command(limit, stats, &command)),
-        Action::Why { output, exact, live, metrics, pid, command } => {
+        Action::Why { output, exact, live, quiet, metrics, pid, command } => {
             let target = pid.map_or(Target::Command { words: command, exact }, Target::Process);
-            why::why(output, target, Views { live, metrics })
+            why::why(output, quiet, target, Views { live, metrics })
         }
         Action::Report(options) => report::report(options),
         Action::Check { max_peak: peak, max_growth: growth, warmup, output, command } => {

@@ -5,6 +5,8 @@
 #![cfg_attr(preload, no_main)]
 
 #[cfg(preload)]
+mod alarm;
+#[cfg(preload)]
 mod check;
 #[cfg(preload)]
 mod cli;

@@ -1,6 +1,6 @@
 //! `why --metrics`.
 
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -9,6 +9,7 @@ use millpond_report::explain::{History, Verdict};
 use tiny_http::{Header, Response, Server};
 
 use crate::cli::say;
+use crate::rank;
 
 const VERDICT_PERIOD: Duration = Duration::from_secs(1);
 /// Verdicts get one part in this many of a core.
@@ -22,13 +23,20 @@ pub struct Metrics {
     verdict: Option<(Arc<Verdict>, Instant)>,
 }
 
-/// Without a host, only this machine can connect.
+/// Without a host, only this machine can connect. Ranks that share a machine take successive ports.
 pub fn listen(address: &str) -> Result<TcpListener, String> {
     let address = address.trim();
-    let bound = match address.trim_start_matches(':').parse::<u16>() {
-        Ok(port) => TcpListener::bind(("127.0.0.1", port)),
-        Err(_) => TcpListener::bind(address),
+    let wanted = match address.trim_start_matches(':').parse::<u16>() {
+        Ok(port) => ("127.0.0.1", port).to_socket_addrs(),
+        Err(_) => address.to_socket_addrs(),
     };
+    let shifted = |mut own: SocketAddr| {
+        if own.port() > 0 {
+            own.set_port(own.port().saturating_add(rank::on_this_machine()));
+        }
+        own
+    };
+    let bound = wanted.and_then(|all| TcpListener::bind(&*Vec::from_iter(all.map(shifted))));
     let hint = "Give a free port, such as 9464, or a host and a port, such as 0.0.0.0:9464.";
     bound.map_err(|error| format!("cannot serve metrics on {address:?}: {error}. {hint}"))
 }

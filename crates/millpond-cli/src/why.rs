@@ -5,9 +5,10 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use millpond::Size;
-use millpond_record::{Mode, Recording, Run};
+use millpond_record::{Ending, Mode, Recording, Run};
 use millpond_report::explain::{History, Verdict};
 
+use crate::alarm::Alarm;
 use crate::cli::{Failure, say, tell};
 use crate::live::Live;
 use crate::metrics::{self, Metrics};
@@ -35,12 +36,21 @@ pub struct Watched {
 }
 
 /// Returns the status to exit with.
-pub fn why(output: Option<PathBuf>, target: Target, views: Views) -> Result<u8, Failure> {
+pub fn why(
+    output: Option<PathBuf>,
+    quiet: bool,
+    target: Target,
+    views: Views,
+) -> Result<u8, Failure> {
+    let is_wanted = output.is_some();
     let Watched { subject, recording, path } = record(output, target, views)?;
-    let verdict = Verdict::of(&History::new(&recording), false);
-    tell(format_args!("\nmillpond: {}", millpond_report::text(&verdict, None)));
-    if let Some(path) = path {
-        say_how_to_open(&path);
+    let went_well = |run: &Run| run.ending() == Ending::Exited && run.interruptions.is_empty();
+    if !(quiet && recording.run.as_ref().is_some_and(went_well)) {
+        let verdict = Verdict::of(&History::new(&recording), false);
+        tell(format_args!("\nmillpond: {}", millpond_report::text(&verdict, None)));
+        path.inspect(|path| say_how_to_open(path));
+    } else if let Some(path) = path.filter(|_| !is_wanted) {
+        let _ = std::fs::remove_file(path);
     }
     subject.pass_on_interrupt();
     Ok(subject.status())
@@ -75,7 +85,9 @@ pub fn record(output: Option<PathBuf>, target: Target, views: Views) -> Result<W
     };
     placeholder.into_iter().for_each(|mut file| file.disable_cleanup(true));
     let (mut live, mut metrics) = (views.live.then(Live::start), listener.map(Metrics::serve));
+    let mut alarm = Alarm::default();
     let show = &mut |so_far: &Recording| {
+        alarm.consider(so_far);
         live.iter_mut().for_each(|live| live.show(so_far));
         metrics.iter_mut().for_each(|metrics| metrics.update(so_far));
     };

@@ -84,6 +84,8 @@ pub struct Known<'a> {
     is_python: bool,
     is_runtime: bool,
     is_importer: bool,
+    /// pytest calls a test or a fixture from here.
+    is_test_runner: bool,
     /// Its file has a name like `<string>`.
     has_no_file: bool,
 }
@@ -96,6 +98,7 @@ impl<'a> Known<'a> {
             is_python: is_python(frame),
             is_runtime: is_runtime(frame),
             is_importer: frame.file.starts_with("<frozen importlib"),
+            is_test_runner: frame.file.ends_with("/pluggy/_callers.py"),
             has_no_file: frame.file.starts_with('<'),
         }
     }
@@ -104,6 +107,8 @@ impl<'a> Known<'a> {
 /// The index of the frame to lead with. A program that is itself an installed package has no frame
 /// of its own, and leads with its innermost Python line.
 pub fn lead(stack: &[Known]) -> usize {
+    // The script that started pytest is no more the user's than pytest is.
+    let stack = stack.split_inclusive(|known| known.is_test_runner).next().unwrap_or(stack);
     // Code without a file is generated, unless the program itself was typed in.
     let main = stack.iter().rfind(|known| known.is_python).map(|known| &known.frame.file);
     let is_generated = |&Known { frame: Frame { file, .. }, has_no_file, .. }: &Known| {

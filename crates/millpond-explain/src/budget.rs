@@ -107,6 +107,7 @@ impl Budget {
         let first = verdict.findings.iter().find(|finding| finding.cause == Cause::Growth);
         let line = first.and_then(|finding| finding.place.stack.first());
         let named = Growth {
+            per_step: history.per_step(verdict.growth_per_second, verdict.growth_ms.clone()),
             rate: verdict.growth_per_second,
             bytes: first.map_or(0, |finding| finding.bytes),
             source: line
@@ -124,7 +125,10 @@ impl Budget {
         others.into_iter().flatten().fold(named, |known, other| {
             match other.rate > 2.0 * known.rate {
                 true => other,
-                false => Growth { rate: known.rate.max(other.rate), ..known },
+                false if other.rate > known.rate => {
+                    Growth { bytes: known.bytes, source: known.source, ..other }
+                }
+                false => known,
             }
         })
     }
@@ -136,6 +140,7 @@ const IN_ALL: &str =
 struct Growth {
     /// Bytes a second.
     rate: f64,
+    per_step: Option<f64>,
     bytes: u64,
     source: String,
 }
@@ -148,13 +153,20 @@ impl Growth {
             return None;
         };
         let counts = rise >= least || until_ms - since_ms >= LONG_MS;
-        counts.then(|| Self { rate: per_second, bytes: rise, source: source.into() })
+        counts.then(|| Self {
+            rate: per_second,
+            per_step: history.per_step(per_second, since_ms..until_ms),
+            bytes: rise,
+            source: source.into(),
+        })
     }
 }
 
 impl std::fmt::Display for Growth {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}{}", per_minute(self.rate), self.source)
+        let per_step =
+            self.per_step.map(|bytes| format!(" ({} a step)", size(bytes.round() as u64)));
+        write!(f, "{}{}{}", per_minute(self.rate), per_step.unwrap_or_default(), self.source)
     }
 }
 

@@ -1,7 +1,7 @@
 //! A recording arranged for questions: sites grouped by the user's line, each with its curve.
 
 use std::collections::{HashMap, HashSet};
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use millpond_record::{Ending, Figures, Frame, Kind, Mode, Moment, Pool, Recording, Run, Split};
 
@@ -137,6 +137,16 @@ impl<'a> History<'a> {
     /// The last moment up to this time, or the first of all.
     pub fn index_at(&self, ms: u64) -> usize {
         self.moments.partition_point(|moment| moment.ms <= ms).saturating_sub(1)
+    }
+
+    /// None unless steps were marked then.
+    pub(crate) fn per_step(&self, per_second: f64, during_ms: Range<u64>) -> Option<f64> {
+        // As the rate, without the first third.
+        let since_ms = during_ms.start + (during_ms.end - during_ms.start) / 3;
+        let [first, last] = [since_ms, during_ms.end].map(|ms| self.moments.get(self.index_at(ms)));
+        let (first, last) = (first?, last?);
+        let steps = last.counts.steps.checked_sub(first.counts.steps).filter(|&steps| steps > 0)?;
+        Some(per_second * (last.ms - first.ms) as f64 / 1000.0 / steps as f64)
     }
 
     /// Each device pool when it held most, and most of that was live.

@@ -11,6 +11,7 @@ mod history;
 mod job;
 mod measure;
 mod notes;
+mod standstill;
 mod trend;
 pub mod words;
 
@@ -26,6 +27,7 @@ pub use job::{Job, Member, Shared};
 pub use measure::Measure;
 pub use millpond_record as record;
 use millpond_record::{Counts, Moment, Pool, Run, Split};
+pub use standstill::{Holder, Standstill, lines};
 
 pub struct Verdict {
     pub run: Run,
@@ -44,6 +46,7 @@ pub struct Verdict {
     pub growth_per_second: f64,
     /// The time of the worst growth, or else the run after its first third.
     pub growth_ms: Range<u64>,
+    pub standstills: Vec<Standstill>,
     /// What was not or could not be seen.
     pub notes: Vec<String>,
 }
@@ -93,6 +96,7 @@ impl Verdict {
             findings,
             growth_per_second,
             growth_ms: growth_ms.unwrap_or(history.duration_ms() / 3..history.duration_ms()),
+            standstills: Standstill::all(history),
             notes: notes::about(history, cut),
             run: history.run.clone(),
         }

@@ -8,6 +8,7 @@
 #ifndef MILLPOND_H
 #define MILLPOND_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -41,7 +42,7 @@ struct millpond_heap {
 /* NULL if the library is older than `version`. */
 typedef const struct millpond_heap *millpond_heap_fn(uint32_t version);
 
-#define MILLPOND_TRACER_VERSION 2
+#define MILLPOND_TRACER_VERSION 3
 
 struct millpond_label {
     const char *name;
@@ -72,6 +73,12 @@ struct millpond_tracer {
     /* From version 2. Marks one step of the program's loop. 56 bytes of the label are kept; with a
      * `len` of 0 it may be NULL. */
     void (*step)(const char *label, size_t len);
+    /* From version 3. Ends the process's section, such as a test, and begins the next unless `len`
+     * is 0. If the process dies in it, the verdict says so. `exact` records every block meanwhile. */
+    void (*section)(const char *name, size_t len, bool exact);
+    /* For the pytest plug-in, and no other use: its questions and answers may change. It returns a
+     * descriptor to read the answer from and to close, or a negated errno. */
+    int (*ask)(uint8_t question);
 };
 
 typedef const struct millpond_tracer *millpond_tracer_fn(uint32_t version);

@@ -72,6 +72,22 @@ pub struct Run {
     /// In a job of several.
     #[prost(uint32, optional, tag = "13")]
     pub rank: Option<u32>,
+    /// The first few.
+    #[prost(message, repeated, tag = "14")]
+    pub interruptions: Vec<Interruption>,
+}
+
+/// A process ended inside a section, such as a test.
+#[derive(Clone, PartialEq, Message)]
+pub struct Interruption {
+    #[prost(string, tag = "1")]
+    pub section: String,
+    #[prost(uint64, tag = "2")]
+    pub ms: u64,
+}
+
+impl Run {
+    pub const MAX_INTERRUPTIONS: usize = 8;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
@@ -175,6 +191,9 @@ pub struct Moment {
     /// Only now and then.
     #[prost(message, optional, tag = "8")]
     pub layout: Option<Layout>,
+    /// Those that the largest processes are in, the largest first.
+    #[prost(string, repeated, tag = "9")]
+    pub sections: Vec<String>,
 }
 
 /// The heap of the process that was largest, as cells of addresses.

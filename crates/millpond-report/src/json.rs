@@ -1,7 +1,7 @@
 //! The form that `docs/findings.md` specifies.
 
 use millpond_explain::record::{Ending, Frame, Mode, Pool};
-use millpond_explain::{Changes, Finding, Snapshot, Verdict};
+use millpond_explain::{Changes, Finding, Snapshot, Standstill, Verdict};
 use serde_json::{Value, json};
 
 use crate::phrases::PARTS;
@@ -45,6 +45,7 @@ pub fn verdict(verdict: &Verdict) -> Value {
         "memory_limit": run.memory_limit,
         "peak": snapshot(&verdict.peak),
         "end": snapshot(&verdict.end),
+        "standstills": Vec::from_iter(verdict.standstills.iter().map(standstill)),
         "pools": Vec::from_iter(verdict.pools.iter().map(pool)),
         "totals": {
             "allocations": counts.allocations,
@@ -64,6 +65,16 @@ fn snapshot(Snapshot { ms, split }: &Snapshot) -> Value {
     PARTS.iter().for_each(|part| snapshot[part.key] = (part.of)(split).into());
     snapshot["swap"] = split.swap.into();
     snapshot
+}
+
+fn standstill(it: &Standstill) -> Value {
+    let holders = it.holders.iter().map(|one| json!({"place": one.place, "bytes": one.bytes}));
+    json!({
+        "sections": it.sections,
+        "died": it.has_ended,
+        "memory": snapshot(&it.snapshot),
+        "holders": Vec::from_iter(holders),
+    })
 }
 
 fn pool(Pool { name, figures, labels }: &Pool) -> Value {

@@ -1,6 +1,7 @@
 //! A verdict, for people and for programs.
 #![forbid(unsafe_code)]
 
+mod answer;
 mod changes;
 pub mod contest;
 mod export;
@@ -13,6 +14,7 @@ mod phrases;
 mod screen;
 mod text;
 
+pub use answer::{Measured, answer};
 pub use export::{folded, pprof};
 pub use glance::{GLANCE_LINES, glance, status};
 pub use html::html;
@@ -20,4 +22,4 @@ pub use json::json;
 pub use metrics::{METRICS_TYPE, metrics};
 pub use millpond_explain as explain;
 pub use phrases::{course, printable};
-pub use text::{judgement, text};
+pub use text::{judgement, standstill, text};

@@ -2,7 +2,7 @@
 
 use millpond_explain::record::{Ending, Pool, PoolFigures, Split};
 use millpond_explain::words::{ending, file_name, millis, shortened, size, time};
-use millpond_explain::{Cause, Finding, Verdict};
+use millpond_explain::{Cause, Finding, Standstill, Verdict};
 
 pub struct Part {
     /// Its member in the JSON.
@@ -66,6 +66,17 @@ pub fn course(verdict: &Verdict) -> String {
         course += &format!(", in up to {} processes", verdict.processes);
     }
     course + "."
+}
+
+/// Its holders follow.
+pub fn standstill(Standstill { sections, has_ended, snapshot, .. }: &Standstill) -> String {
+    let (when, bytes) = (millis(snapshot.ms), size(snapshot.split.unreclaimable()));
+    let doing = match (sections.join(" and "), has_ended) {
+        (none, _) if none.is_empty() => String::new(),
+        (sections, true) => format!("A process died in {sections}. "),
+        (sections, false) => format!("It was in {sections}. "),
+    };
+    format!("{doing}Of the {bytes} at {when}:")
 }
 
 pub fn pool(Pool { name, figures, labels }: &Pool) -> String {

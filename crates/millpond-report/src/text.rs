@@ -4,7 +4,7 @@ use console::Style;
 use millpond_explain::record::{Frame, Mode, Split};
 use millpond_explain::words::{self, millis};
 use millpond_explain::{
-    Changes, Finding, Judgement, Outcome, Verdict, is_own, is_python, is_runtime,
+    Changes, Finding, Judgement, Outcome, Standstill, Verdict, is_own, is_python, is_runtime,
 };
 
 use crate::phrases::{self, PARTS, amount, marked};
@@ -27,6 +27,10 @@ pub fn text(verdict: &Verdict, changes: Option<&Changes>) -> String {
         None => table(verdict, &mut screen),
     }
     screen.line("");
+    for standstill in &verdict.standstills {
+        holders(standstill, &mut screen);
+        screen.line("");
+    }
     for pool in &verdict.pools {
         screen.paragraph("  ", &phrases::pool(pool));
         screen.line("");
@@ -65,6 +69,19 @@ pub fn judgement(heading: &str, judgements: &[Judgement]) -> String {
         screen.paragraph("  ", &format!("{mark}: {reason}"));
     }
     screen.finish()
+}
+
+pub fn standstill(standstill: &Standstill) -> String {
+    let mut screen = Screen::default();
+    holders(standstill, &mut screen);
+    screen.finish()
+}
+
+fn holders(standstill: &Standstill, screen: &mut Screen) {
+    screen.styled(&Style::new().bold(), &phrases::standstill(standstill));
+    for holder in &standstill.holders {
+        screen.line(&format!("{:>14}  {}", marked(holder.bytes, true), holder.place));
+    }
 }
 
 fn table(verdict: &Verdict, screen: &mut Screen) {

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use millpond_interpose::{at_start_of_exit, operators};
 use millpond_record::wire::{Event, StackKey};
 
-use crate::{hooks, link, provider, sampled, stack, tables, thread};
+use crate::{hooks, link, observe, provider, sampled, stack, tables, thread};
 
 static EXITING: AtomicBool = AtomicBool::new(false);
 
@@ -43,6 +43,7 @@ extern "C" fn after_fork() {
     thread.enter(|| {
         tables::clear();
         sampled::reset();
+        observe::sample_all(false);
         stack::python::forget_readers();
         thread.start_again();
         link::connect_after_fork();

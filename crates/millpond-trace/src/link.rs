@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::io::IoSlice;
 use std::mem::MaybeUninit;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -23,6 +23,8 @@ use crate::{provider, stack};
 
 /// The longest that a program waits for a watcher that is stopped or dead. Then tracing ends.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// The watcher may be reading symbols.
+const PATIENCE_FOR_ANSWER: Duration = Duration::from_secs(120);
 const PAUSE: Duration = Duration::from_micros(200);
 
 struct Watcher {
@@ -127,21 +129,32 @@ fn connect(origin: u8) {
     stack::python::announce();
 }
 
-fn hand_over_ring(watcher: &Watcher, origin: u8) -> Result<(), Errno> {
-    // Sizing the memory file past this limit would kill the program.
-    if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < Ring::BYTES as u64) {
-        return Err(Errno::FBIG);
-    }
+/// Gives the socket that the answer comes from.
+pub fn ask(question: u8) -> Result<OwnedFd, Errno> {
+    let socket = call(WATCHER.get().filter(|_| is_connected()).ok_or(Errno::NOTCONN)?)?;
+    sockopt::set_socket_timeout(&socket, sockopt::Timeout::Recv, Some(PATIENCE_FOR_ANSWER))?;
+    let mut message = [question; 9];
+    message[1..].copy_from_slice(&ring().sent().to_ne_bytes());
+    retry_on_intr(|| net::send(&socket, &message, net::SendFlags::NOSIGNAL))?;
+    Ok(socket)
+}
+
+fn call(watcher: &Watcher) -> Result<OwnedFd, Errno> {
     let (family, kind) = (net::AddressFamily::UNIX, net::SocketType::STREAM);
     let socket = net::socket_with(family, kind, net::SocketFlags::CLOEXEC, None)?;
     sockopt::set_socket_timeout(&socket, sockopt::Timeout::Send, Some(PATIENCE))?;
     let address = net::SocketAddrUnix::new_abstract_name(&watcher.socket)?;
     retry_on_intr(|| net::connect(&socket, &address))?;
     // Once the watcher has gone, anyone can take its name.
-    if peer_user(&socket) != Some(watcher.user) {
-        return Err(Errno::PERM);
-    }
+    if peer_user(&socket) == Some(watcher.user) { Ok(socket) } else { Err(Errno::PERM) }
+}
 
+fn hand_over_ring(watcher: &Watcher, origin: u8) -> Result<(), Errno> {
+    // Sizing the memory file past this limit would kill the program.
+    if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < Ring::BYTES as u64) {
+        return Err(Errno::FBIG);
+    }
+    let socket = call(watcher)?;
     let memory = fs::memfd_create(c"millpond", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
     fs::ftruncate(&memory, Ring::BYTES as u64)?;
     fs::fcntl_add_seals(&memory, SealFlags::SHRINK)?;

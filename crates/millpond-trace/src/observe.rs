@@ -1,10 +1,23 @@
 //! What every hook does with a block: count it, and now and then sample it.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
 use millpond_record::wire::{Block, CERTAIN, Event, Family, Totals};
 
 use crate::provider::Footprint;
 use crate::thread::{self, Thread};
 use crate::{lifecycle, link, pace, sampled, stack};
+
+static SAMPLES_ALL: AtomicBool = AtomicBool::new(false);
+
+/// Makes a sampled run exact for a while. Other threads follow from their next sample of each class.
+pub fn sample_all(all: bool) {
+    SAMPLES_ALL.store(all, Relaxed);
+    if all {
+        thread::current().left.iter().for_each(|left| left.set(0));
+    }
+}
 
 impl Footprint {
     #[inline(always)]
@@ -56,8 +69,9 @@ fn sample(address: usize, size: usize, class: usize, family: Family) {
     if !link::is_connected() {
         return left.set(if link::has_tried() { i32::MAX } else { 0 });
     }
-    if link::is_exact() {
+    if link::is_exact() || SAMPLES_ALL.load(Relaxed) {
         left.set(0);
+        shift.set(0);
         return record_for_certain(address, size, family);
     }
     let (old, new) = (1 << shift.get(), 1 << pace::next_shift(class, size));
@@ -95,7 +109,10 @@ fn record(address: usize, size: usize, weight: usize, family: Family) {
     if link::is_exact() {
         sampled::mark_for_good(address);
     } else if !sampled::insert(address) {
-        return;
+        if !SAMPLES_ALL.load(Relaxed) {
+            return;
+        }
+        sampled::overflow(address);
     }
     let stack = if family == Family::Python { stack::of_object() } else { stack::here() };
     let (address, size, weight) = (address as u64, size as u64, weight as u64);
@@ -121,7 +138,7 @@ pub fn forgetting(address: usize) {
 #[inline(never)]
 extern "C" fn forget(address: usize) {
     thread::current().enter(|| {
-        if link::is_exact() || sampled::remove(address) {
+        if link::is_exact() || sampled::remove(address) || sampled::may_have_overflowed(address) {
             link::send(&Event::Freeing { address: address as u64 });
             lifecycle::note_progress_of_exit(true);
         }

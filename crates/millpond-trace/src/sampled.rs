@@ -34,6 +34,15 @@ pub fn mark_for_good(address: usize) {
     }
 }
 
+/// For a sample that must be kept, and has no room.
+pub fn overflow(address: usize) {
+    counter(address).store(SATURATED, Relaxed);
+}
+
+pub fn may_have_overflowed(address: usize) -> bool {
+    counter(address).load(Relaxed) == SATURATED
+}
+
 pub fn count() -> usize {
     COUNT.load(Relaxed)
 }

@@ -1,4 +1,4 @@
-//! Where tracers hand over their rings.
+//! Where tracers hand over their rings, and ask their questions.
 
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
@@ -29,6 +29,19 @@ pub struct Arrival {
     pub ring: SharedRing,
 }
 
+pub struct Question {
+    pub id: u32,
+    pub kind: u8,
+    /// It is about the ring's events up to here.
+    pub position: u64,
+    pub asker: UnixStream,
+}
+
+pub enum Caller {
+    Arrival(Arrival),
+    Question(Question),
+}
+
 pub struct SharedRing {
     memory: MmapRaw,
     pub inode: u64,
@@ -55,19 +68,19 @@ impl Door {
         format!("{},{},{}", self.name, geteuid().as_raw(), if exact { "exact" } else { "sampled" })
     }
 
-    pub fn arrivals(&mut self) -> Vec<Arrival> {
+    pub fn callers(&mut self) -> Vec<Caller> {
         // Well below the usual limit on descriptors.
         let streams = self.listener.incoming().map_while(Result::ok).take(256);
         self.waiting.extend(streams.filter_map(|stream| Some((admit(&stream)?, stream))));
-        let mut arrivals = Vec::new();
+        let mut callers = Vec::new();
         self.waiting.retain(|(id, stream)| match receive(*id, stream) {
-            Ok(arrival) => {
-                arrivals.push(arrival);
+            Ok(caller) => {
+                callers.push(caller);
                 false
             }
             Err(error) => error.kind() == io::ErrorKind::WouldBlock,
         });
-        arrivals
+        callers
     }
 }
 
@@ -79,11 +92,16 @@ fn admit(stream: &UnixStream) -> Option<u32> {
     (peer.uid == geteuid() || ancestors.any(|id| id == std::process::id())).then_some(id)
 }
 
-fn receive(id: u32, stream: &UnixStream) -> io::Result<Arrival> {
+fn receive(id: u32, stream: &UnixStream) -> io::Result<Caller> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let (mut control, mut origin) = (RecvAncillaryBuffer::new(&mut space), [0]);
+    let (mut control, mut message) = (RecvAncillaryBuffer::new(&mut space), [0; 9]);
     let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
-    recvmsg(stream, &mut [IoSliceMut::new(&mut origin)], &mut control, flags)?;
+    recvmsg(stream, &mut [IoSliceMut::new(&mut message)], &mut control, flags)?;
+    let [kind, position @ ..] = message;
+    if [wire::ASK_LATEST, wire::ASK_RANKING].contains(&kind) {
+        let (position, asker) = (u64::from_ne_bytes(position), stream.try_clone()?);
+        return Ok(Caller::Question(Question { id, kind, position, asker }));
+    }
     let descriptor = control.drain().find_map(|message| match message {
         RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
         _ => None,
@@ -96,5 +114,5 @@ fn receive(id: u32, stream: &UnixStream) -> io::Result<Arrival> {
     }
     let memory = MmapOptions::new().len(Ring::BYTES).map_raw(&file)?;
     let ring = SharedRing { memory, inode: about.ino() };
-    Ok(Arrival { id, forked: origin == [wire::AFTER_FORK], ring })
+    Ok(Caller::Arrival(Arrival { id, forked: kind == wire::AFTER_FORK, ring }))
 }

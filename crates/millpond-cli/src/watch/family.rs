@@ -2,16 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use millpond_record::{Counts, Layout, Moment, Run, Split};
+use millpond_record::{Counts, Interruption, Layout, Moment, Run, Split, wire};
 
 use super::Clock;
-use super::door::Arrival;
+use super::door::{Arrival, Question};
 use super::files::Files;
 use super::kernel::{self, Stat};
 use super::layout::Sketch;
 use super::lineage::Lineage;
 use super::pools;
 use super::process::{Fork, Process};
+use super::scribe::Unnamed;
+use super::sections::Ranking;
 use super::sites::Sites;
 use super::survey::{Job, Survey};
 use super::trace::Trace;
@@ -20,6 +22,7 @@ use super::trace::Trace;
 const NOTABLE: u64 = 8 << 20;
 /// What wrapper scripts do after the main program has ended is left out of the analysis.
 const AFTERMATH_MS: u64 = 2000;
+const SECTIONS_IN_A_MOMENT: usize = 4;
 
 pub struct Family {
     pub run: Run,
@@ -29,6 +32,8 @@ pub struct Family {
     newcomers: Vec<u32>,
     files: Files,
     lineage: Lineage,
+    /// The peaks of sections, and what they have left behind.
+    rankings: [Ranking; 2],
     /// With its process's id, until a moment takes it.
     sketch: Option<(u32, Sketch)>,
     sketched_ms: u64,
@@ -48,6 +53,7 @@ impl Family {
             newcomers: Vec::new(),
             files: Files::default(),
             lineage: Lineage::default(),
+            rankings: Default::default(),
             sketch: None,
             sketched_ms: 0,
             ended: Counts::default(),
@@ -117,6 +123,13 @@ impl Family {
             return;
         }
         self.ended += process.stat.counts;
+        let sections = &mut process.trace.ledger.sections;
+        let has_room = self.run.interruptions.len() < Run::MAX_INTERRUPTIONS;
+        if let Some(section) = sections.running().filter(|_| has_room) {
+            self.run.interruptions.push(Interruption { section: section.into(), ms: now_ms });
+        }
+        sections.begin("", false);
+        self.rankings[0].extend(sections.peaks.0.drain(..));
         let mut began_ms = now_ms;
         if let Some(exit) = process.trace.exit {
             exit.charge_until(self.clock.to_monotonic(now_ms), &mut self.sites);
@@ -134,6 +147,35 @@ impl Family {
         let now_ms = self.clock.now_ms();
         let processes = self.processes.values_mut();
         processes.map(|process| process.drain(&mut self.sites, now_ms)).fold(0.0, f32::max)
+    }
+
+    /// Whether all that the question is about has been read. None if it never will be.
+    pub fn has_heard(&self, question: &Question) -> Option<bool> {
+        let ring = self.processes.get(&question.id)?.ring.as_ref()?.get();
+        (!ring.is_abandoned()).then(|| ring.has_received(question.position))
+    }
+
+    /// Peaks, and what was kept. The asker is one that has been heard.
+    pub fn answer(&mut self, question: &Question) -> [Vec<Unnamed>; 2] {
+        let asker = self.processes.get_mut(&question.id).expect("it has been heard");
+        let ledger = &mut asker.trace.ledger;
+        let lists = if question.kind == wire::ASK_LATEST {
+            ledger.sections.latest().map(|amount| vec![amount])
+        } else {
+            self.rankings[0].extend(ledger.sections.peaks.0.drain(..));
+            self.rankings[1].extend(ledger.left_by_sections());
+            self.rankings.each_ref().map(|ranking| ranking.0.clone())
+        };
+        lists.map(|list| list.into_iter().map(|amount| self.sites.with_stacks(amount)).collect())
+    }
+
+    fn running_sections(&self) -> Vec<String> {
+        let running = self.processes.values().filter_map(|process| {
+            Some((process.memory.anonymous, process.trace.ledger.sections.running()?))
+        });
+        let mut running = Vec::from_iter(running);
+        running.sort_unstable();
+        running.iter().rev().take(SECTIONS_IN_A_MOMENT).map(|&(_, name)| name.into()).collect()
     }
 
     /// Shared pages count many times here. It only says when to look closer.
@@ -184,6 +226,7 @@ impl Family {
             processes: self.processes.len() as u32,
             step_label: self.processes.values().find_map(Process::step_label).unwrap_or_default(),
             layout: None,
+            sections: self.running_sections(),
         }
     }
 

@@ -10,6 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::kernel;
 use super::pages::Runs;
+use super::sections::{Amount, Sections, Tag};
 use super::sites::{SiteId, Sites};
 use super::survey::{Job, Survey};
 
@@ -23,6 +24,7 @@ pub struct Sample {
     pub size: u64,
     pub weight: u64,
     pub site: SiteId,
+    pub section: Tag,
     pub family: Family,
     pub born_ms: u64,
     /// Set only in a job's copy.
@@ -137,6 +139,7 @@ impl Hasher for Nearby {
 #[derive(Default)]
 pub struct Ledger {
     samples: HashMap<u64, Sample, BuildHasherDefault<Nearby>>,
+    pub sections: Sections,
     /// Of all samples.
     pub blocks: Holding,
     /// Of the samples that may have become resident since they were looked at, by site.
@@ -161,6 +164,7 @@ impl Ledger {
             size,
             weight,
             site,
+            section: self.sections.allocate(site, weight),
             family,
             born_ms,
             is_old: false,
@@ -168,6 +172,7 @@ impl Ledger {
             is_filling: false,
         };
         if let Some(replaced) = self.samples.insert(address, sample) {
+            self.sections.free(replaced.section, replaced.site, replaced.weight);
             self.book(replaced, u64::wrapping_sub, sites);
         }
         self.book(sample, u64::wrapping_add, sites);
@@ -184,11 +189,16 @@ impl Ledger {
     #[inline]
     pub fn free(&mut self, address: u64, now_ms: u64, sites: &mut Sites) {
         let Some(sample) = self.samples.remove(&address) else { return };
+        self.sections.free(sample.section, sample.site, sample.weight);
         self.book(sample, u64::wrapping_sub, sites);
         if now_ms >= sample.born_ms + OLD_MS {
             let turnover = &mut sites.figures(sample.site).turnover;
             *turnover = turnover.saturating_add(sample.variance());
         }
+    }
+
+    pub fn left_by_sections(&self) -> Vec<Amount> {
+        self.sections.left_in(self.samples.values().map(|it| (it.section, it.site, it.weight)))
     }
 
     /// For a process that has ended.
@@ -273,7 +283,8 @@ impl Ledger {
         let mapped = self.mapped_since.take().unwrap_or_default();
         survey.unexplained = survey.unexplained.iter().flat_map(|run| mapped.gaps(run)).collect();
         for (address, seen) in std::mem::take(&mut survey.samples) {
-            let key = |sample: &Sample| (sample.born_ms, sample.site, sample.weight);
+            let key =
+                |sample: &Sample| (sample.born_ms, sample.site, sample.section, sample.weight);
             let sample = self.samples.get_mut(&address).filter(|sample| key(sample) == key(&seen));
             if let Some(before) = sample.map(|sample| std::mem::replace(sample, seen)) {
                 self.book(before, u64::wrapping_sub, sites);

@@ -11,6 +11,7 @@ mod pages;
 mod pools;
 mod process;
 mod scribe;
+mod sections;
 mod sites;
 mod survey;
 mod surveyor;
@@ -28,6 +29,7 @@ pub use door::Door;
 pub use kernel::{command_of, is_alive, number_after, text};
 
 use crate::subject::Subject;
+use door::{Caller, Question};
 use family::Family;
 use scribe::Note;
 use surveyor::{Surveyor, timed};
@@ -71,7 +73,15 @@ pub fn watch(
     let clock = Clock { start: Clock { start: 0 }.now_ms() };
     let (notes, inbox) = mpsc::channel();
     let family = Family::new(subject.id, run.clone(), clock);
-    let watcher = Watcher { family, door, notes, clock, told: run.clone(), moment_ms: 0 };
+    let watcher = Watcher {
+        family,
+        door,
+        questions: Vec::new(),
+        notes,
+        clock,
+        told: run.clone(),
+        moment_ms: 0,
+    };
     std::thread::scope(|scope| {
         let scribe = scope.spawn(|| scribe::write(path, run, inbox, observe));
         watcher.follow(subject);
@@ -82,6 +92,7 @@ pub fn watch(
 struct Watcher {
     family: Family,
     door: Option<Door>,
+    questions: Vec<Question>,
     notes: Sender<Note>,
     clock: Clock,
     /// What the scribe knows of the run.
@@ -99,8 +110,9 @@ impl Watcher {
             if let Some(end) = subject.wait(pause) {
                 break end;
             }
-            self.admit_arrivals();
+            self.admit_callers();
             let fullness = self.family.drain();
+            self.answer_questions();
             let now_ms = self.clock.now_ms();
             pause = Duration::from_millis(match fullness {
                 0.25.. => 0,
@@ -125,15 +137,33 @@ impl Watcher {
                 self.record_moment();
             }
         };
-        self.admit_arrivals();
+        self.admit_callers();
         self.family.run.set_ending(ending);
         self.family.run.status = status;
         self.record_moment();
     }
 
-    fn admit_arrivals(&mut self) {
-        let arrivals = self.door.as_mut().map(Door::arrivals).unwrap_or_default();
-        arrivals.into_iter().for_each(|arrival| self.family.admit(arrival));
+    fn admit_callers(&mut self) {
+        for caller in self.door.as_mut().map(Door::callers).unwrap_or_default() {
+            match caller {
+                Caller::Arrival(arrival) => self.family.admit(arrival),
+                Caller::Question(question) => self.questions.push(question),
+            }
+        }
+    }
+
+    fn answer_questions(&mut self) {
+        for question in std::mem::take(&mut self.questions) {
+            match self.family.has_heard(&question) {
+                Some(true) => {
+                    let lists = self.family.answer(&question);
+                    let note = Note::Answer(question, lists);
+                    self.notes.send(note).expect("the scribe outlasts the watcher");
+                }
+                Some(false) => self.questions.push(question),
+                None => {}
+            }
+        }
     }
 
     fn record_moment(&mut self) {

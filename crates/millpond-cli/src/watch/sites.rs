@@ -7,7 +7,8 @@ use millpond_record::wire::{Block, Family};
 use millpond_record::{Figures, Kind, Row, Site};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::scribe::Note;
+use super::scribe::{Note, Unnamed};
+use super::sections::Amount;
 
 /// A site enters the recording at this many bytes, which doubles each time that so many have.
 const LEAST_BYTES: u64 = 8 << 10;
@@ -271,8 +272,7 @@ impl Sites {
         runs.flat_map(|(run, _)| &self.runs[run as usize]).take(MAX_FRAMES)
     }
 
-    fn describe(&self, index: usize) -> Note {
-        let (kind, stack, name) = self.sites[index];
+    fn raw_frames(&self, stack: StackId) -> Vec<RawFrame<Arc<str>>> {
         let text = |text: Text| self.texts[text.0 as usize].clone();
         let frame = |frame: &FrameId| match self.frames[frame.0 as usize] {
             RawFrame::Native { module, offset } => {
@@ -280,8 +280,19 @@ impl Sites {
             }
             RawFrame::Python { names, line } => RawFrame::Python { names: text(names), line },
         };
-        let site = Site { kind: kind.into(), name: text(name).to_string(), stack: Vec::new() };
-        Note::Site(site, self.frames_of(stack).map(frame).collect())
+        self.frames_of(stack).map(frame).collect()
+    }
+
+    pub fn with_stacks(&self, Amount { section, is_exact, bytes, sites }: Amount) -> Unnamed {
+        let stack = |(site, bytes)| (self.raw_frames(self.stack_of(site)), bytes);
+        let stacks = sites.into_iter().map(stack).collect();
+        Unnamed { section: section.to_string(), is_exact, bytes, stacks }
+    }
+
+    fn describe(&self, index: usize) -> Note {
+        let (kind, stack, name) = self.sites[index];
+        let name = self.texts[name.0 as usize].to_string();
+        Note::Site(Site { kind: kind.into(), name, stack: Vec::new() }, self.raw_frames(stack))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Names for frames. They go into the recording, which then needs no binaries.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use blazesym::symbolize::source::{Elf, Source};
@@ -12,15 +13,28 @@ use super::sites::RawFrame;
 /// C++ templates make names of many kilobytes.
 const MAX_NAME: usize = 300;
 
-pub struct Symbols(Symbolizer);
+pub struct Symbols {
+    symbolizer: Symbolizer,
+    named: HashMap<RawFrame<Arc<str>>, Vec<Frame>>,
+}
 
 impl Symbols {
     pub fn new() -> Self {
-        Self(Symbolizer::builder().enable_demangling(false).enable_auto_reload(false).build())
+        let builder = Symbolizer::builder().enable_demangling(false).enable_auto_reload(false);
+        Self { symbolizer: builder.build(), named: HashMap::new() }
+    }
+
+    pub fn name_all(&mut self, stack: &[RawFrame<Arc<str>>]) -> impl Iterator<Item = &Frame> {
+        for frame in stack {
+            if !self.named.contains_key(frame) {
+                self.named.insert(frame.clone(), self.name(frame));
+            }
+        }
+        stack.iter().flat_map(|frame| &self.named[frame])
     }
 
     /// Several where calls were inlined, innermost first.
-    pub fn name(&self, frame: &RawFrame<Arc<str>>) -> Vec<Frame> {
+    fn name(&self, frame: &RawFrame<Arc<str>>) -> Vec<Frame> {
         match frame {
             RawFrame::Native { module, offset } => self.native(module, *offset),
             RawFrame::Python { names, line } => {
@@ -39,7 +53,7 @@ impl Symbols {
         let bare = Frame { module: module.into(), ..Frame::default() };
         // The lines of libc and the interpreter are slow to read, and never the answer.
         let source = Source::Elf(Elf { debug_syms: !is_runtime(&bare), ..Elf::new(module) });
-        let found = self.0.symbolize_single(&source, Input::VirtOffset(offset));
+        let found = self.symbolizer.symbolize_single(&source, Input::VirtOffset(offset));
         let Some(symbol) = found.ok().and_then(|found| found.into_sym()) else { return vec![bare] };
         let frame = |name: &str, place: Option<&CodeInfo>| Frame {
             function: demangled(name).chars().take(MAX_NAME).collect(),

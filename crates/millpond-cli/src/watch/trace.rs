@@ -120,6 +120,7 @@ impl Trace {
             }
             Event::Module { .. } => {}
             Event::Pool { numbers, names } => _ = self.pools.update(numbers, &text(names)),
+            Event::Section { exact, name } => self.ledger.sections.begin(&text(name), exact),
             Event::Allocator { path } => self.allocator = allocator_name(&text(path)),
             Event::Python { understood, version } => {
                 self.unknown_python = (!understood).then(|| text(version).into());

@@ -88,13 +88,9 @@ fn of_threads(history: &History) -> Option<Finding> {
 /// For a program that marks its steps.
 pub fn count_in_steps(history: &History, finding: &mut Finding) {
     let (Some(rate), Some(during)) = (finding.bytes_per_second, &finding.during_ms) else { return };
-    // As the rate, without the first third.
-    let since_ms = during.start + (during.end - during.start) / 3;
-    let [first, last] = [since_ms, during.end].map(|ms| &history.moments[history.index_at(ms)]);
-    if let Some(steps @ 1..) = last.counts.steps.checked_sub(first.counts.steps) {
-        let each = rate * (last.ms - first.ms) as f64 / 1000.0 / steps as f64;
+    finding.bytes_per_step = history.per_step(rate, during.clone());
+    if let Some(each) = finding.bytes_per_step {
         finding.evidence += &format!(" It keeps {} in each step.", size(each.round() as u64));
-        finding.bytes_per_step = Some(each);
     }
 }
 

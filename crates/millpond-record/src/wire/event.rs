@@ -90,6 +90,11 @@ pub enum Event<'a> {
         numbers: &'a [u64],
         names: &'a [u8],
     },
+    /// Ends the section before it. Without a name, no other begins.
+    Section {
+        exact: bool,
+        name: &'a [u8],
+    },
     /// The library that `malloc` comes from.
     Allocator {
         path: &'a [u8],
@@ -130,6 +135,7 @@ impl<'a> Event<'a> {
             Self::Line { key, line, names } => write((10, &[key, line], names)),
             Self::Module { start, end, bias, path } => write((11, &[start, end, bias], path)),
             Self::Pool { numbers, names } => write((14, numbers, names)),
+            Self::Section { exact, name } => write((15, &[exact.into()], name)),
             Self::Allocator { path } => write((12, &[], path)),
             Self::Python { understood, version } => write((13, &[understood.into()], version)),
         }
@@ -163,6 +169,7 @@ impl<'a> Event<'a> {
             (12, []) => Self::Allocator { path: text },
             (13, &[understood]) => Self::Python { understood: understood != 0, version: text },
             (14, numbers) => Self::Pool { numbers, names: text },
+            (15, &[exact]) => Self::Section { exact: exact != 0, name: text },
             _ => return None,
         })
     }

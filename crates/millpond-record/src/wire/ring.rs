@@ -94,6 +94,15 @@ impl<'a> Ring<'a> {
         (before.is_multiple_of(2) && self.0[STEPS].load(Relaxed) == before).then_some(label)
     }
 
+    /// A position after every event so far.
+    pub fn sent(self) -> u64 {
+        self.0[HEAD].load(Relaxed)
+    }
+
+    pub fn has_received(self, position: u64) -> bool {
+        self.0[TAIL].load(Relaxed) >= position
+    }
+
     /// Whether a sender gave up waiting, so that events are missing.
     pub fn is_abandoned(self) -> bool {
         self.0[ABANDONED].load(Relaxed) != 0

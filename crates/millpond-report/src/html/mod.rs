@@ -71,6 +71,12 @@ pub fn html(
                         h1 { (phrases::summary(verdict)) }
                         (tiles(verdict))
                         (findings)
+                        @for standstill in &verdict.standstills {
+                            p { (printable(&phrases::standstill(standstill))) }
+                            ul { @for holder in &standstill.holders {
+                                li { (phrases::marked(holder.bytes, true)) ": " (printable(&holder.place)) }
+                            } }
+                        }
                         @for pool in &verdict.pools { p { (printable(&phrases::pool(pool))) } }
                         @for note in &verdict.notes { p.quiet { "Note: " (printable(note)) } }
                     }

@@ -1,6 +1,8 @@
-//! `struct millpond_tracer` of `millpond.h`: for allocators that never call `malloc`, and for steps.
+//! `struct millpond_tracer` of `millpond.h`: for allocators that never call `malloc`, for steps and for
+//! sections.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_int};
+use std::os::fd::IntoRawFd;
 
 use arrayvec::ArrayVec;
 use millpond_record::wire::{Event, Owner, POOL_FIGURES};
@@ -16,6 +18,8 @@ struct Tracer {
     owns: unsafe extern "C" fn(*const u8, usize, *const c_char),
     pool: unsafe extern "C" fn(&Pool),
     step: unsafe extern "C" fn(*const u8, usize),
+    section: unsafe extern "C" fn(*const u8, usize, bool),
+    ask: extern "C" fn(u8) -> c_int,
 }
 
 #[repr(C)]
@@ -32,8 +36,9 @@ struct Label(*const c_char, u64);
 
 const MAX_LABELS: usize = 8;
 const MAX_NAME: usize = 63;
+const MAX_SECTION_NAME: usize = 512;
 
-static TRACER: Tracer = Tracer { version: 2, allocated, freeing, owns, pool, step };
+static TRACER: Tracer = Tracer { version: 3, allocated, freeing, owns, pool, step, section, ask };
 
 #[unsafe(no_mangle)]
 extern "C" fn millpond_tracer(version: u32) -> Option<&'static Tracer> {
@@ -59,10 +64,28 @@ unsafe extern "C" fn owns(start: *const u8, len: usize, name: *const c_char) {
     });
 }
 
+/// # Safety
+/// There are that many bytes.
+unsafe fn text<'a>(start: *const u8, len: usize) -> &'a [u8] {
+    // SAFETY: the caller's promise.
+    if len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(start, len) } }
+}
+
 unsafe extern "C" fn step(label: *const u8, len: usize) {
     // SAFETY: the header asks for that many bytes.
-    let label = if len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(label, len) } };
-    link::ring().mark_step(label);
+    link::ring().mark_step(unsafe { text(label, len) });
+}
+
+unsafe extern "C" fn section(name: *const u8, len: usize, exact: bool) {
+    // SAFETY: the header asks for that many bytes.
+    let name = unsafe { text(name, len.min(MAX_SECTION_NAME)) };
+    let exact = exact || link::is_exact();
+    thread::current().enter(|| link::send(&Event::Section { exact, name }));
+    observe::sample_all(exact && len > 0);
+}
+
+extern "C" fn ask(question: u8) -> c_int {
+    link::ask(question).map_or_else(|error| -error.raw_os_error(), IntoRawFd::into_raw_fd)
 }
 
 unsafe extern "C" fn pool(pool: &Pool) {

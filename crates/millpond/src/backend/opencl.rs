@@ -75,6 +75,12 @@ impl OpenCl {
         Ok(Self { settling, context, properties })
     }
 
+    /// Gives each buffer a memory object of its own, of which sub-buffers can be made.
+    pub fn without_sharing(mut self) -> Self {
+        self.properties.sub_allocates = false;
+        self
+    }
+
     /// The context that it was made with.
     pub fn context(&self) -> &Arc<Context> {
         &self.context

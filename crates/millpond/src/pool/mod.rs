@@ -38,7 +38,7 @@ pub use stats::PoolStats;
 pub use step::{Step, Temporary};
 use timeline::{Queues, Tick, Timeline};
 
-use crate::backend::Backend;
+use crate::backend::{Backend, DeviceError};
 
 /// Buffers of one device, under one hard budget over live, cached and in-flight bytes.
 ///
@@ -134,6 +134,15 @@ impl<B: Backend> Pool<B> {
     /// Submits the work of all queues, and waits for it.
     pub fn finish(&self) -> Result<(), PoolError> {
         Ok(self.shared().finish_all()?)
+    }
+
+    /// Ends the pool's use of its device: later requests fail, and dropping it waits for no work.
+    ///
+    /// # Safety
+    /// The driver keeps released memory for the work that uses it, as OpenCL and wgpu do. No upload
+    /// is in flight, and no work needs what a step holds.
+    pub unsafe fn abandon(&self) {
+        let _ = self.shared().check::<()>(Err(DeviceError::Lost("it was abandoned".into())));
     }
 }
 

@@ -12,6 +12,7 @@ pub struct PoolOptions {
     cache_limit: usize,
     headroom: f64,
     steps_in_flight: usize,
+    any_queue: bool,
     pub(super) idle: Duration,
 }
 
@@ -29,6 +30,7 @@ impl PoolOptions {
             cache_limit: usize::MAX,
             headroom: 0.06,
             steps_in_flight: 2,
+            any_queue: false,
             idle: Duration::from_secs(5),
         }
     }
@@ -59,6 +61,14 @@ impl PoolOptions {
         Self { steps_in_flight: steps, ..self }
     }
 
+    /// Counts every buffer as used on every queue, for a runtime that cannot tell which were. With
+    /// several queues, a dropped buffer then waits for a fence on each.
+    ///
+    /// A queue that is registered after the first drop must be ordered after the others' work.
+    pub const fn any_queue(self) -> Self {
+        Self { any_queue: true, ..self }
+    }
+
     /// Memory that goes unused for this long, or at most twice that, is released with no call from
     /// the program. The default is 5 seconds. With [`Duration::MAX`] the pool needs no thread.
     pub const fn idle_release(self, after: Duration) -> Self {
@@ -73,6 +83,7 @@ pub struct Limits {
     pub cache: usize,
     pub headroom: f64,
     pub steps: usize,
+    pub any_queue: bool,
     pub largest: usize,
     pub alignment: usize,
     pub sub_allocates: bool,
@@ -95,6 +106,7 @@ impl Limits {
             cache: options.cache_limit,
             headroom: options.headroom,
             steps: options.steps_in_flight.max(1),
+            any_queue: options.any_queue,
             largest: device.largest.min(slabs::MAX_LEN) / alignment * alignment,
             alignment,
             sub_allocates,

@@ -46,6 +46,13 @@ impl<B: Backend> Queue<B> {
         Ok(Buffer::new(self.shared().clone(), self.index, len, grant))
     }
 
+    /// Like [`Self::allocate`], but only from what this queue has freed, so it never waits.
+    #[inline]
+    pub fn reuse(&self, len: usize) -> Option<Buffer<B>> {
+        let grant = self.shared().reuse(self.index, len, "")?;
+        Some(Buffer::new(self.shared().clone(), self.index, len, grant))
+    }
+
     /// Where the buffer lies, for commands on this queue. The pool notes that use. On another queue
     /// than the buffer's own, the first call waits until its previous owner's work has ended.
     ///

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use super::plan::{Plan, Request};
 use super::slabs::Tenure;
-use super::state::{Eviction, Garbage, Grant, State};
+use super::state::{Eviction, Garbage, Grant, MAX_SPARE_FENCES, State};
 use super::sync::{Condvar, Mutex, MutexGuard};
-use super::timeline::Tick;
+use super::timeline::{Queues, Tick};
 use super::{Limits, PoolError};
 use crate::backend::{Backend, DeviceError, Properties};
 
@@ -59,31 +59,47 @@ impl<B: Backend> Shared<B> {
         asked: usize,
         label: &'static str,
     ) -> Result<Grant<B>, PoolError> {
-        let Limits { largest, alignment, budget, .. } = self.limits;
-        if asked > largest.min(budget) {
-            return Err(self.too_large(asked));
+        if let Some(grant) = self.reuse(queue, asked, label) {
+            return Ok(grant);
         }
-        let len = (asked.max(1) + alignment - 1) & !(alignment - 1);
-        let mut state = self.lock();
-        let grant = match state.lost.is_none().then(|| state.reuse(queue, len)).flatten() {
-            Some(piece) => {
-                state.tally.hits += 1;
-                state.grant(piece, asked, label)
-            }
-            None => {
-                drop(state);
-                let request = Request { queue, asked, len, refused_at: None, is_hurried: false };
-                let grant = self.allocate_slowly(request, label)?;
-                state = self.lock();
-                grant
-            }
-        };
+        let len = self.padded(asked).ok_or_else(|| self.too_large(asked))?;
+        let request = Request { queue, asked, len, refused_at: None, is_hurried: false };
+        let grant = self.allocate_slowly(request, label)?;
+        self.fence_if_due(queue, self.lock());
+        Ok(grant)
+    }
+
+    #[inline]
+    pub fn reuse(&self, queue: usize, asked: usize, label: &'static str) -> Option<Grant<B>> {
+        let (len, mut state) = (self.padded(asked)?, self.lock());
+        let piece = state.lost.is_none().then(|| state.reuse(queue, len))??;
+        state.tally.hits += 1;
+        let grant = state.grant(piece, asked, label);
+        self.fence_if_due(queue, state);
+        Some(grant)
+    }
+
+    /// None if it is too large.
+    #[inline]
+    fn padded(&self, asked: usize) -> Option<usize> {
+        let Limits { largest, alignment, budget, .. } = self.limits;
+        (asked <= largest.min(budget)).then(|| (asked.max(1) + alignment - 1) & !(alignment - 1))
+    }
+
+    #[inline]
+    fn fence_if_due(&self, queue: usize, state: MutexGuard<'_, State<B>>) {
         if state.deserves_fence(queue) {
+            // The other queues may never allocate.
+            let queues = match self.limits.any_queue {
+                true => Queues::first(state.queues.len()),
+                false => Queues::only(queue),
+            };
+            let is_free = |&other: &usize| state.queues[other].fences.len() < MAX_SPARE_FENCES;
+            let queues = Vec::from_iter(queues.iter().filter(is_free));
             drop(state);
             // The buffer is good either way, and a fence that is needed will report the failure.
-            let _ = self.submit(queue);
+            queues.into_iter().for_each(|queue| _ = self.submit(queue));
         }
-        Ok(grant)
     }
 
     #[cold]

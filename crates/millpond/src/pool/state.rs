@@ -12,7 +12,7 @@ use crate::backend::{Backend, DeviceError};
 const MAX_LABELS: usize = 256;
 const OTHER_LABELS: &str = "other";
 /// Beyond this many outstanding, a fence is made only when something must wait.
-const MAX_SPARE_FENCES: usize = 64;
+pub const MAX_SPARE_FENCES: usize = 64;
 const ALLOCATIONS_BETWEEN_FENCES: usize = 32;
 const MAX_SPARE_STAGING: usize = 8;
 
@@ -90,7 +90,8 @@ impl<B: Backend> State<B> {
         slab.last_request = len;
         let timeline = &mut self.queues[slab.queue];
         timeline.allocations_since_fence += 1;
-        if timeline.in_order {
+        // What waits for a fence is not reused before it.
+        if timeline.in_order && self.pending_bytes == 0 {
             timeline.unfenced = timeline.unfenced.saturating_sub(piece.len);
         }
         Grant {
@@ -132,6 +133,7 @@ impl<B: Backend> State<B> {
         self.tally.buffers -= 1;
         self.tally.live -= len;
         let (now, home) = (self.tick(), self.slabs[piece.slab].queue);
+        let users = if self.limits.any_queue { Queues::first(self.queues.len()) } else { users };
         let timeline = &mut self.queues[home];
         if users == Queues::only(home) && timeline.in_order {
             timeline.unfenced += piece.len;

@@ -26,6 +26,11 @@ impl Queues {
         Self(1 << queue)
     }
 
+    /// `count` is above zero.
+    pub const fn first(count: usize) -> Self {
+        Self(u64::MAX >> (Self::MAX - count))
+    }
+
     pub fn iter(self) -> impl Iterator<Item = usize> {
         let rest = |bits: &u64| Some(bits & (bits - 1)).filter(|&rest| rest != 0);
         let all = std::iter::successors(Some(self.0).filter(|&bits| bits != 0), rest);

@@ -1,0 +1,43 @@
+"""These test the wheel that `scripts/wheel --install` has put in this environment."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from textwrap import dedent
+
+import pytest
+
+BIN = Path(sys.executable).parent
+
+
+class Scene:
+    """A folder outside the checkout."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def write(self, name, text):
+        (self.folder / name).write_text(dedent(text).lstrip("\n"))
+        return name
+
+    def run(self, *command, status=0, **variables):
+        environment = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"} | variables
+        ended = subprocess.run(
+            command, cwd=self.folder, env=environment, capture_output=True, text=True, timeout=240
+        )
+        assert ended.returncode == status, ended.stdout + ended.stderr
+        return ended
+
+    def python(self, text, *, under=(), **options):
+        return self.run(*under, "python", self.write("program.py", text), **options)
+
+    def verdict(self):
+        (recording,) = self.folder.glob("*.millpond")
+        return json.loads(self.run("millpond", "report", "--json", recording).stdout)
+
+
+@pytest.fixture
+def scene(tmp_path):
+    return Scene(tmp_path)
