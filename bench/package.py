@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 
 import peers
-from measure import Check
+from measure import Check, Command
 from peers import PROGRAMS, ROOT
 
 BIN = Path(sys.executable).parent
@@ -38,7 +38,7 @@ def pyopencl(case: str, rounds: int) -> Iterator[Check]:
     print("| allocator | seconds | peak MiB |\n|---|---|---|")
     for name in runs:
         print(f"| {name} | {seconds[name]:.2f} | {peak[name]:.0f} |")
-    if case in ("large", "small"):
+    if case in ("large", "medium", "small"):
         yield "time over MemoryPool's", seconds["millpond"] / seconds["MemoryPool"], 1
     else:
         yield "time over the faster one's", seconds.pop("millpond") / min(seconds.values()), 1
@@ -49,7 +49,8 @@ def pyopencl(case: str, rounds: int) -> Iterator[Check]:
 def calls(rounds: int) -> Iterator[Check]:
     install()
     timing = "import millpond, timeit; print(timeit.timeit(lambda: millpond.step({})))"
-    for launcher in [], [BIN / "millpond", "why", "--quiet"]:
+    launchers: list[Command] = [[], [BIN / "millpond", "why", "--quiet"]]
+    for launcher in launchers:
         for label in "", "'train'":
             command = [*launcher, sys.executable, "-c", timing.format(label)]
             each = median(float(peers.output(*command)) for _ in range(rounds))
@@ -69,13 +70,13 @@ def pytest(rounds: int) -> Iterator[Check]:
             times[name].append(time.perf_counter() - started)
     seconds = {name: round(median(some), 2) for name, some in times.items()}
     print(seconds)
-    yield "time of the lists over plain pytest's", seconds["listed"] / seconds["plain"], 1.25
+    yield "ms that the lists add to a test", (seconds["listed"] - seconds["plain"]) / 2, 1
 
 
 CASES: dict[str, Callable[[int], Iterator[Check]]] = {
     **{
         f"pyopencl-{case}": partial(pyopencl, case)
-        for case in ("random", "growing", "phases", "large", "small")
+        for case in ("random", "growing", "phases", "large", "medium", "small")
     },
     "python-calls": calls,
     "pytest": pytest,

@@ -1,4 +1,4 @@
-"""Installs from conda-forge each CPython that is tested, a Rust for macOS and the wheel's linker."""
+"""Installs from conda-forge each CPython that is tested, Rust for macOS and the wheel's linker."""
 
 import asyncio
 import platform

@@ -13,17 +13,18 @@ import millpond.opencl
 
 allocator_name, case = sys.argv[1:]
 queue = cl.CommandQueue(cl.Context(cl.get_platforms()[0].get_devices()[:1]))
-allocator = {
-    "none": lambda: None,
-    "MemoryPool": lambda: pyopencl.tools.MemoryPool(pyopencl.tools.ImmediateAllocator(queue)),
-    "millpond": lambda: millpond.opencl.Pool(queue),
-}[allocator_name]()
+allocator: object = None
+if allocator_name == "MemoryPool":
+    allocator = pyopencl.tools.MemoryPool(pyopencl.tools.ImmediateAllocator(queue))
+elif allocator_name == "millpond":
+    allocator = millpond.opencl.Pool(queue)
 random = np.random.default_rng(0)
 lengths, steps = {
-    "random": (random.integers(200_000, 8_000_000, 120), 1),
-    "growing": (np.geomspace(200_000, 8_000_000, 200).astype(int), 1),
-    "phases": (random.integers(200_000, 8_000_000, 30), 6),
-    "large": ([4_000_000], 150),
+    "random": (random.integers(20_000, 4_000_000, 100), 1),
+    "growing": (np.geomspace(20_000, 4_000_000, 200).astype(int), 1),
+    "phases": (random.integers(20_000, 4_000_000, 30), 4),
+    "large": ([2_000_000], 60),
+    "medium": ([100_000], 1000),
     "small": ([256], 10_000),
 }[case]
 

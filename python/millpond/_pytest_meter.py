@@ -101,11 +101,12 @@ class Meter:
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
         limits = limits_of(item)
         # Earlier garbage would hide growth when it is freed, and the test's own is no growth.
-        collect = gc.collect if "max_growth" in limits else lambda: 0
-        collect()
+        if "max_growth" in limits:
+            gc.collect()
         with section(item.nodeid, exact=bool(limits)):
             yield
-            collect()
+            if "max_growth" in limits:
+                gc.collect()
         if limits:
             enforce(limits)
 
@@ -128,7 +129,7 @@ class Meter:
                 for line in rows_of_lines(measured):
                     terminalreporter.write_line(f"{'':12}{line}")
             if not ranking:
-                terminalreporter.write_line("No test has 64 KiB.")
+                terminalreporter.write_line("No test has enough to list.")
         if self.answer["wasted"]:
             terminalreporter.write_sep("=", "millpond: memory that no test holds")
             terminalreporter.write(self.answer["wasted"])

@@ -26,7 +26,7 @@ _load_pyopencls_library()
 atexit.register(_native.stop_releasing)
 
 
-class PooledBuffer(cl.Buffer):
+class PooledBuffer(cl.Buffer):  # type: ignore[misc]
     """It may be larger than was asked for. Its memory returns to the pool when it is dropped."""
 
     # The pool gives pyopencl's own objects this class, so the layout must be theirs.
@@ -38,15 +38,17 @@ class PooledBuffer(cl.Buffer):
         del self._lease
 
     def get_sub_region(self, *args: Any, **kwargs: Any) -> cl.Buffer:
-        return self._lend(super().get_sub_region(*args, **kwargs))
-
-    def __getitem__(self, span: slice) -> cl.Buffer:
-        return self._lend(super().__getitem__(span))
-
-    def _lend(self, part: Any) -> Any:
         """A part can outlive the whole."""
+        part = super().get_sub_region(*args, **kwargs)
         part.__class__, part._lease = PooledBuffer, self._lease
         return part
+
+    def __getitem__(self, span: slice) -> cl.Buffer:
+        # pyopencl's would pass on the parent's flags, which a sub-buffer cannot have on a CPU.
+        start, stop, step = span.indices(self.size)
+        if step != 1:
+            raise ValueError("a slice of a buffer cannot have a step")
+        return self.get_sub_region(start, max(stop - start, 0))
 
 
 class Pool(_native.Pool):

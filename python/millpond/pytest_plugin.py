@@ -61,7 +61,9 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     if config.getoption("millpond") or config.getoption("millpond_output"):
         if not _native.has_watcher():
-            raise pytest.UsageError("--millpond came too late. Give it as an argument or in addopts.")
+            raise pytest.UsageError(
+                "--millpond came too late. Give it as an argument or in addopts."
+            )
         from millpond._pytest_meter import Meter
 
         config.pluginmanager.register(Meter(), "millpond-meter")

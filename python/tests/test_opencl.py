@@ -185,7 +185,10 @@ def test_bad_arguments_are_named(queue):
 @pytest.mark.parametrize(
     "end",
     [
-        *(f"del {', '.join(order)}" for order in itertools.permutations(["queue", "pool", "array"])),
+        *(
+            f"del {', '.join(order)}"
+            for order in itertools.permutations(["queue", "pool", "array"])
+        ),
         "buffer = pool(99); del pool, array, queue",
         "pool.cycle = sys.kept = [pool, array, array.map_to_host()]",
         "atexit.register(lambda: (array + 1).get())",

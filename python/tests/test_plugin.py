@@ -140,15 +140,15 @@ def test_without_its_watcher_a_limit_does_not_pass(scene):
 
 def test_fragmentation_is_named_though_no_test_holds_it(scene):
     suite = """
-        import time, pytest
-        notes = []
-        @pytest.mark.parametrize("size", range(100, 120))
-        def test(size):
-            blocks = []
-            for _ in range(size * 8):
-                blocks.append(bytearray(size << 10))
-                notes.append("x" * (60_000 + len(blocks)) if len(blocks) == size * 8 else None)
-            time.sleep(0.1)
+        import time, warnings, numpy as np
+        def test_steps():
+            np.ones(2 << 20)
+            fields = []
+            for step in range(200):
+                fields.append(np.ones(150_000))
+                warnings.warn(f"step {step} is unstable" + " " * 3000)
+        def test_later():
+            time.sleep(2)
     """
     scene.write("test_it.py", suite)
     output = scene.run("pytest", "--millpond").stdout

@@ -41,7 +41,9 @@ def test_importing_it_pulls_in_no_framework(scene):
 
 def test_pythons_ignored_signals_are_not_passed_on(scene):
     ignored = ["grep", "SigIgn", "/proc/self/status"]
-    assert scene.run("python", "-m", "millpond", "run", *ignored).stdout == scene.run(*ignored).stdout
+    assert (
+        scene.run("python", "-m", "millpond", "run", *ignored).stdout == scene.run(*ignored).stdout
+    )
 
 
 def test_nothing_in_it_needs_more_than_its_glibc_floor(scene):

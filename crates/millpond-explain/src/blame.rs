@@ -98,7 +98,7 @@ impl<'a> Known<'a> {
             is_python: is_python(frame),
             is_runtime: is_runtime(frame),
             is_importer: frame.file.starts_with("<frozen importlib"),
-            is_test_runner: frame.file.ends_with("/pluggy/_callers.py"),
+            is_test_runner: frame.file.contains("/pluggy/"),
             has_no_file: frame.file.starts_with('<'),
         }
     }

@@ -51,7 +51,7 @@ impl Sample {
     }
 
     /// In square KiB.
-    fn variance(&self) -> u64 {
+    pub fn variance(&self) -> u64 {
         (self.weight >> 10) * (self.weight.saturating_sub(self.size) >> 10).min(1 << 12)
     }
 }
@@ -160,19 +160,20 @@ impl Ledger {
         let Block { address, size, weight, family, .. } = block;
         let is_small = matches!(family, Family::Tallied | Family::Python);
         let resident = is_small.then_some(weight);
-        let sample = Sample {
+        let mut sample = Sample {
             size,
             weight,
             site,
-            section: self.sections.allocate(site, weight),
+            section: Tag::default(),
             family,
             born_ms,
             is_old: false,
             resident,
             is_filling: false,
         };
+        self.sections.allocate(&mut sample);
         if let Some(replaced) = self.samples.insert(address, sample) {
-            self.sections.free(replaced.section, replaced.site, replaced.weight);
+            self.sections.free(&replaced);
             self.book(replaced, u64::wrapping_sub, sites);
         }
         self.book(sample, u64::wrapping_add, sites);
@@ -189,7 +190,7 @@ impl Ledger {
     #[inline]
     pub fn free(&mut self, address: u64, now_ms: u64, sites: &mut Sites) {
         let Some(sample) = self.samples.remove(&address) else { return };
-        self.sections.free(sample.section, sample.site, sample.weight);
+        self.sections.free(&sample);
         self.book(sample, u64::wrapping_sub, sites);
         if now_ms >= sample.born_ms + OLD_MS {
             let turnover = &mut sites.figures(sample.site).turnover;
@@ -198,7 +199,7 @@ impl Ledger {
     }
 
     pub fn left_by_sections(&self) -> Vec<Amount> {
-        self.sections.left_in(self.samples.values().map(|it| (it.section, it.site, it.weight)))
+        self.sections.left_in(self.samples.values())
     }
 
     /// For a process that has ended.

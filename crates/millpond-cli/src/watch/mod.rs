@@ -35,6 +35,8 @@ use scribe::Note;
 use surveyor::{Surveyor, timed};
 
 const TICK_MS: u64 = 10;
+/// A test waits for its answer, and the next one is likely to ask too.
+const ATTENTIVE_MS: u64 = 100;
 /// Looking for children reads a file for each thread. It gets one part in this many of a core, and is
 /// done at least this often.
 const CHILDREN_SHARE: u32 = 200;
@@ -77,6 +79,7 @@ pub fn watch(
         family,
         door,
         questions: Vec::new(),
+        attentive_until_ms: 0,
         notes,
         clock,
         told: run.clone(),
@@ -93,6 +96,7 @@ struct Watcher {
     family: Family,
     door: Option<Door>,
     questions: Vec<Question>,
+    attentive_until_ms: u64,
     notes: Sender<Note>,
     clock: Clock,
     /// What the scribe knows of the run.
@@ -117,6 +121,7 @@ impl Watcher {
             pause = Duration::from_millis(match fullness {
                 0.25.. => 0,
                 0.01.. => 1,
+                _ if now_ms < self.attentive_until_ms => 1,
                 _ if exact => 2,
                 _ => TICK_MS,
             });
@@ -147,7 +152,10 @@ impl Watcher {
         for caller in self.door.as_mut().map(Door::callers).unwrap_or_default() {
             match caller {
                 Caller::Arrival(arrival) => self.family.admit(arrival),
-                Caller::Question(question) => self.questions.push(question),
+                Caller::Question(question) => {
+                    self.attentive_until_ms = self.clock.now_ms() + ATTENTIVE_MS;
+                    self.questions.push(question);
+                }
             }
         }
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::ledger::Sample;
 use super::sites::SiteId;
 
 const LISTED: usize = 10;
@@ -16,6 +17,21 @@ const SITES_KEPT: usize = 256;
 /// Of the section that a block was allocated in. The default is for none.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Tag(u32);
+
+/// Bytes from samples, and their variance in square KiB.
+#[derive(Clone, Copy, Default)]
+struct Estimate(u64, u64);
+
+impl Estimate {
+    fn change(&mut self, sample: &Sample, by: impl Fn(u64, u64) -> u64) {
+        *self = Self(by(self.0, sample.weight), by(self.1, sample.variance()));
+    }
+
+    /// Among thousands of tests, some get a heavy sample by chance.
+    fn is_worth_listing(self) -> bool {
+        self.0.saturating_sub((2 * self.1.isqrt()) << 10) >= LEAST_LISTED
+    }
+}
 
 #[derive(Clone, Default)]
 pub struct Amount {
@@ -40,11 +56,11 @@ pub struct Ranking(pub Vec<Amount>);
 
 impl Ranking {
     fn admits(&self, bytes: u64) -> bool {
-        bytes >= self.0.get(LISTED - 1).map_or(LEAST_LISTED, |last| last.bytes + 1)
+        self.0.get(LISTED - 1).is_none_or(|last| bytes > last.bytes)
     }
 
     pub fn extend(&mut self, amounts: impl IntoIterator<Item = Amount>) {
-        self.0.extend(amounts.into_iter().filter(|amount| amount.bytes >= LEAST_LISTED));
+        self.0.extend(amounts);
         self.0.sort_by_key(|amount| Reverse(amount.bytes));
         self.0.truncate(LISTED);
     }
@@ -62,8 +78,8 @@ pub struct Sections {
 #[derive(Default)]
 struct Account {
     about: Amount,
-    live: u64,
-    peak: u64,
+    live: Estimate,
+    peak: Estimate,
     freed_of_others: u64,
     peaks_seen: u64,
     sites: FxHashMap<SiteId, Share>,
@@ -84,24 +100,24 @@ impl Share {
 }
 
 impl Account {
-    fn change(&mut self, site: SiteId, by: impl Fn(u64) -> u64) {
-        let share = self.sites.entry(site).or_default();
+    fn change(&mut self, sample: &Sample, by: impl Fn(u64, u64) -> u64) {
+        let share = self.sites.entry(sample.site).or_default();
         let saved = share.at_peak(self.peaks_seen);
-        *share = Share { live: by(share.live), saved, saved_for: self.peaks_seen };
-        self.live = by(self.live);
-        if self.live > self.peak {
+        *share = Share { live: by(share.live, sample.weight), saved, saved_for: self.peaks_seen };
+        self.live.change(sample, by);
+        if self.live.0 > self.peak.0 {
             (self.peak, self.peaks_seen) = (self.live, self.peaks_seen + 1);
         }
     }
 
     fn peak(&self) -> Amount {
         let sites = self.sites.iter().map(|(&site, share)| (site, share.at_peak(self.peaks_seen)));
-        self.about.with(self.peak, sites)
+        self.about.with(self.peak.0, sites)
     }
 
     fn growth(&self) -> Amount {
         let sites = self.sites.iter().map(|(&site, share)| (site, share.live));
-        self.about.with(self.live.saturating_sub(self.freed_of_others), sites)
+        self.about.with(self.live.0.saturating_sub(self.freed_of_others), sites)
     }
 }
 
@@ -109,11 +125,11 @@ impl Sections {
     /// Ends the open one. Without a name, none begins.
     pub fn begin(&mut self, name: &str, is_exact: bool) {
         if let Some(ended) = self.open.take() {
-            if self.peaks.admits(ended.peak) {
+            if ended.peak.is_worth_listing() && self.peaks.admits(ended.peak.0) {
                 self.peaks.extend([ended.peak()]);
             }
             // No bytes have its tag any more.
-            self.known.pop_if(|_| ended.live == 0);
+            self.known.pop_if(|_| ended.live.0 == 0);
             self.latest = ended;
         }
         if !name.is_empty() {
@@ -127,20 +143,22 @@ impl Sections {
         self.open.as_ref().map(|open| &*open.about.section)
     }
 
+    /// Tags the sample.
     #[inline]
-    pub fn allocate(&mut self, site: SiteId, weight: u64) -> Tag {
-        let Some(open) = &mut self.open else { return Tag::default() };
-        open.change(site, |bytes| bytes.wrapping_add(weight));
-        Tag(self.known.len() as u32)
+    pub fn allocate(&mut self, sample: &mut Sample) {
+        if let Some(open) = &mut self.open {
+            sample.section = Tag(self.known.len() as u32);
+            open.change(sample, u64::wrapping_add);
+        }
     }
 
     #[inline]
-    pub fn free(&mut self, tag: Tag, site: SiteId, weight: u64) {
+    pub fn free(&mut self, sample: &Sample) {
         match &mut self.open {
-            Some(open) if tag == Tag(self.known.len() as u32) => {
-                open.change(site, |bytes| bytes.wrapping_sub(weight));
+            Some(open) if sample.section == Tag(self.known.len() as u32) => {
+                open.change(sample, u64::wrapping_sub);
             }
-            Some(open) => open.freed_of_others = open.freed_of_others.saturating_add(weight),
+            Some(open) => open.freed_of_others = open.freed_of_others.saturating_add(sample.weight),
             None => {}
         }
     }
@@ -151,17 +169,14 @@ impl Sections {
     }
 
     /// What each has among these live blocks.
-    pub fn left_in(&self, blocks: impl Iterator<Item = (Tag, SiteId, u64)>) -> Vec<Amount> {
-        let mut all = FxHashMap::<Tag, FxHashMap<SiteId, u64>>::default();
-        for (tag, site, weight) in
-            blocks.filter(|&(tag, _, weight)| tag != Tag::default() && weight > 0)
-        {
-            let bytes = all.entry(tag).or_default().entry(site).or_default();
-            *bytes = bytes.saturating_add(weight);
+    pub fn left_in<'a>(&self, samples: impl Iterator<Item = &'a Sample>) -> Vec<Amount> {
+        let mut all = FxHashMap::<Tag, Account>::default();
+        for sample in samples.filter(|sample| sample.section != Tag::default()) {
+            all.entry(sample.section).or_default().change(sample, u64::saturating_add);
         }
-        let amount = |(Tag(tag), sites): (Tag, FxHashMap<SiteId, u64>)| {
-            let bytes = sites.values().copied().fold(0, u64::saturating_add);
-            self.known[tag as usize - 1].with(bytes, sites.into_iter())
+        all.retain(|_, left| left.live.is_worth_listing());
+        let amount = |(Tag(tag), left): (Tag, Account)| {
+            Account { about: self.known[tag as usize - 1].clone(), ..left }.growth()
         };
         all.into_iter().map(amount).collect()
     }

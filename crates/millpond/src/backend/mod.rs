@@ -5,6 +5,8 @@ pub mod conformance;
 mod host;
 #[cfg(feature = "opencl")]
 mod opencl;
+#[cfg(feature = "opencl")]
+mod opencl_host;
 #[cfg(any(test, feature = "conformance"))]
 mod simulated;
 #[cfg(feature = "wgpu")]

@@ -6,12 +6,13 @@ use opencl3::command_queue::{
     self as commands, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, CommandQueue,
 };
 use opencl3::context::Context;
-use opencl3::device::Device;
+use opencl3::device::{CL_DEVICE_TYPE_CPU, Device};
 use opencl3::error_codes::{self as codes, ClError};
 use opencl3::event::{CL_COMPLETE, Event};
 use opencl3::memory::{self, CL_MEM_READ_WRITE, CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED, ClMem};
 use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_command_queue, cl_event, cl_int};
 
+use super::opencl_host::{LEAST_STAGGERED, staggered};
 use super::{Backend, DeviceError, Place, Properties};
 use crate::{Buffer, PoolError, Queue};
 
@@ -24,6 +25,7 @@ pub struct OpenCl {
     settling: CommandQueue,
     context: Arc<Context>,
     properties: Properties,
+    is_cpu: bool,
 }
 
 impl From<ClError> for DeviceError {
@@ -72,7 +74,8 @@ impl OpenCl {
         #[allow(deprecated, reason = "its successor is not in OpenCL 1.2")]
         // SAFETY: the device is the context's.
         let settling = unsafe { CommandQueue::create(&context, device.id(), 0)? };
-        Ok(Self { settling, context, properties })
+        let is_cpu = device.dev_type()? & CL_DEVICE_TYPE_CPU != 0;
+        Ok(Self { settling, context, properties, is_cpu })
     }
 
     /// Gives each buffer a memory object of its own, of which sub-buffers can be made.
@@ -121,8 +124,11 @@ impl Backend for OpenCl {
     fn allocate(&self, len: usize) -> Result<Self::Memory, DeviceError> {
         // SAFETY: there is no host pointer, and the list is of one live buffer.
         unsafe {
-            let memory =
-                memory::Buffer::create(&self.context, CL_MEM_READ_WRITE, len, ptr::null_mut())?;
+            let memory = if self.is_cpu && len >= LEAST_STAGGERED {
+                staggered(&self.context, len, self.properties.alignment)?
+            } else {
+                memory::Buffer::create(&self.context, CL_MEM_READ_WRITE, len, ptr::null_mut())?
+            };
             let flags = CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED;
             let settled = self.settling.enqueue_migrate_mem_object(1, &memory.get(), flags, &[])?;
             settled.wait().map_err(|error| DeviceError::OutOfMemory(error.to_string()))?;
