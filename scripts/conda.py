@@ -14,10 +14,13 @@ WANTED["rust-for-macos"] = ["rust", "rust-std-aarch64-apple-darwin"]
 PLATFORM = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}[platform.machine()]
 WANTED["glibc-2.28"] = [f"gcc_impl_{PLATFORM}", f"sysroot_{PLATFORM}=2.28"]
 
+# For trust/run.
+EXTRA = {"llama.cpp": ["llama.cpp 9222.* cpu_*"]}
 
-async def install(target: Path) -> None:
+
+async def install(target: Path, environments: dict[str, list[str]]) -> None:
     machine = rattler.VirtualPackage.detect()
-    for name, wanted in WANTED.items():
+    for name, wanted in environments.items():
         done = target / name / "installed"
         if not done.exists():
             packages = await rattler.solve(["conda-forge"], wanted, virtual_packages=machine)
@@ -25,4 +28,4 @@ async def install(target: Path) -> None:
             done.touch()
 
 
-asyncio.run(install(Path(sys.argv[1]).resolve()))
+asyncio.run(install(Path(sys.argv[1]).resolve(), WANTED | (EXTRA if sys.argv[2:] else {})))

@@ -43,8 +43,9 @@ fn build(name: &str, workspace: &Path, target: &str) {
         // The outer build holds the lock on its own folder, and may be a run of clippy.
         .env("CARGO_BUILD_BUILD_DIR", &built)
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
-        // Nothing reads mimalloc's own profiler or statistics, and they slow its refills.
-        .env("MIMALLOC_DEFINES", "MI_PROFILE=0 MI_STATS=0")
+        // Nothing reads mimalloc's own profiler or statistics, and they slow its refills. Its
+        // variables are meant for the copies in PyTorch and Arrow.
+        .env("MIMALLOC_DEFINES", "MI_PROFILE=0 MI_STATS=0 MI_NO_GETENV=1")
         .status()
         .expect("cargo runs");
     assert!(status.success(), "building millpond-{name} failed");

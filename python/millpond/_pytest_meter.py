@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import gc
 import json
+import sys
+import unittest
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from typing import TypedDict
@@ -14,6 +16,7 @@ from millpond import _native
 
 LATEST, RANKING = "l", "r"
 LIMITS = ("max_peak", "max_growth")
+CALLS_METHOD = "_callTestMethod"
 EXAMPLE = '@pytest.mark.millpond(max_peak="100 MiB", max_growth="1 MiB")'
 
 
@@ -49,17 +52,20 @@ def section(name: str, exact: bool = False) -> Iterator[None]:
 
 
 def limits_of(item: pytest.Item) -> dict[str, int]:
-    """A function's marker comes before its class's, and that before its module's."""
-    limits: dict[str, int] = {}
-    for marker in item.iter_markers("millpond"):
+    """Each comes from the nearest marker that has it: a parameter's, then function, class, module."""
+    limits: dict[str, int | None] = {}
+    of_parameters = getattr(getattr(item, "callspec", None), "marks", [])
+    for marker in [*of_parameters, *item.iter_markers()]:
+        if marker.name != "millpond":
+            continue
         if marker.args or not marker.kwargs or marker.kwargs.keys() - LIMITS:
             pytest.fail(f"this marker takes one or both of these: {EXAMPLE}", pytrace=False)
         for name, size in marker.kwargs.items():
             try:
-                limits.setdefault(name, _native.parse_size(size))
+                limits.setdefault(name, None if size is None else _native.parse_size(size))
             except ValueError as error:
                 raise pytest.fail.Exception(f"{name}={error}", pytrace=False) from None
-    return limits
+    return {name: limit for name, limit in limits.items() if limit is not None}
 
 
 def row(size: int, exact: bool, text: str) -> str:
@@ -70,14 +76,28 @@ def rows_of_lines(measured: Measured) -> list[str]:
     return [row(size, measured["exact"], place) for place, size in measured["lines"]]
 
 
-def enforce(limits: dict[str, int]) -> None:
-    answer = ask(LATEST)
+@contextmanager
+def measuring(name: str, limits: dict[str, int], answers: list[Answer | str]) -> Iterator[None]:
+    # Earlier garbage would hide growth when it is freed, and the test's own is no growth.
+    if "max_growth" in limits:
+        gc.collect()
+    with section(name, exact=bool(limits)):
+        yield
+        if "max_growth" in limits:
+            gc.collect()
+    if limits:
+        answers.append(ask(LATEST))
+
+
+def enforce(limits: dict[str, int], answer: Answer | str) -> None:
     if isinstance(answer, str):
         pytest.fail(answer, pytrace=False)
     faults = []
     for name, measured in zip(LIMITS, answer["peaks"] + answer["kept"], strict=True):
         if name in limits and measured["bytes"] > limits[name]:
             size, limit = map(_native.format_size, (measured["bytes"], limits[name]))
+            if size == limit:
+                size = f"{measured['bytes']:,} bytes"
             faults += [f"its {name.removeprefix('max_')} was {size}, and {name} is {limit}:"]
             faults += rows_of_lines(measured)
     if faults:
@@ -99,20 +119,30 @@ class Meter:
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
-        limits = limits_of(item)
-        # Earlier garbage would hide growth when it is freed, and the test's own is no growth.
-        if "max_growth" in limits:
-            gc.collect()
-        with section(item.nodeid, exact=bool(limits)):
-            yield
-            if "max_growth" in limits:
-                gc.collect()
-        if limits:
-            enforce(limits)
+        limits, answers = limits_of(item), list[Answer | str]()
+        case = getattr(item, "instance", None)
+        if isinstance(case, unittest.TestCase):
+            # Its setUp and tearDown are part of this phase.
+            def call_method(method: object) -> None:
+                with measuring(item.nodeid, limits, answers):
+                    getattr(type(case), CALLS_METHOD)(case, method)
+
+            setattr(case, CALLS_METHOD, call_method)
+            with section(f"{item.nodeid} (setup)"):
+                yield
+            delattr(case, CALLS_METHOD)
+        else:
+            with measuring(item.nodeid, limits, answers):
+                yield
+        for answer in answers:
+            enforce(limits, answer)
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self) -> None:
         """pytest-xdist's workers get here before their controller, whose answer includes theirs."""
+        # pytest keeps the last failure's frames there, for a debugger.
+        for name in ("last_exc", "last_value", "last_traceback"):
+            vars(sys).pop(name, None)
         gc.collect()
         self.answer = ask(RANKING)
 

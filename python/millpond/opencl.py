@@ -31,17 +31,15 @@ class PooledBuffer(cl.Buffer):  # type: ignore[misc]
 
     # The pool gives pyopencl's own objects this class, so the layout must be theirs.
     __slots__ = ()
-    _lease: object
+    _lease: Any
 
     def release(self) -> None:
         super().release()
         del self._lease
 
     def get_sub_region(self, *args: Any, **kwargs: Any) -> cl.Buffer:
-        """A part can outlive the whole."""
-        part = super().get_sub_region(*args, **kwargs)
-        part.__class__, part._lease = PooledBuffer, self._lease
-        return part
+        self._lease.note_dependant()
+        return super().get_sub_region(*args, **kwargs)
 
     def __getitem__(self, span: slice) -> cl.Buffer:
         # pyopencl's would pass on the parent's flags, which a sub-buffer cannot have on a CPU.
@@ -49,6 +47,17 @@ class PooledBuffer(cl.Buffer):  # type: ignore[misc]
         if step != 1:
             raise ValueError("a slice of a buffer cannot have a step")
         return self.get_sub_region(start, max(stop - start, 0))
+
+
+def _set_image_buffer(descriptor: cl.ImageDescriptor, buffer: cl.MemoryObject | None) -> None:
+    """Every image that is made of a buffer passes here. It keeps no reference to Python's object."""
+    if isinstance(buffer, PooledBuffer):
+        buffer._lease.note_dependant()
+    _image_buffer.fset(descriptor, buffer)
+
+
+_image_buffer = cl.ImageDescriptor.buffer
+cl.ImageDescriptor.buffer = _image_buffer.setter(_set_image_buffer)
 
 
 class Pool(_native.Pool):

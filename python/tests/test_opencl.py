@@ -125,16 +125,21 @@ def test_several_queues_still_reuse(queue):
     assert pool.stats()["peak_reserved"] <= 16 * MIB
 
 
-def test_a_mapping_or_a_part_keeps_its_memory(queue):
+def test_a_mapping_a_part_or_an_image_keeps_its_memory(queue):
     pool = Pool(queue)
     mapped = (cl_array.zeros(queue, MIB, np.uint8, allocator=pool) + 1).map_to_host()
     whole = pool(MIB)
     fill(queue, whole, 2).wait()
     parts = [whole[:4096], whole.get_sub_region(4096, 4096)]
-    del whole
+    fill(queue, pixels := pool(MIB), 4).wait()
+    kind = cl.ImageFormat(cl.channel_order.RGBA, cl.channel_type.UNSIGNED_INT8)
+    image = cl.create_image(queue.context, cl.mem_flags.READ_WRITE, kind, (64,), buffer=pixels)
+    del whole, pixels
     for other in (others := [pool(MIB) for _ in range(4)]):
         fill(queue, other, 3).wait()
     assert set(mapped) == {1} and [contents(queue, part, 4096) for part in parts] == [{2}, {2}]
+    cl.enqueue_copy(queue, host := np.empty(256, np.uint8), image, origin=(0,), region=(64,))
+    assert set(host) == {4}
     del mapped, parts, other
     others.pop().release()
     queue.finish()
@@ -149,6 +154,12 @@ def test_past_the_limit_it_raises_with_the_numbers_and_goes_on(queue):
     cycle.append(cycle)
     del cycle
     assert pool(4 * MIB).size + kept.size == 10 * MIB
+
+
+def test_a_large_freed_buffer_does_not_take_up_the_limit(queue):
+    pool = Pool(queue, limit=100 * MIB)
+    pool(80 * MIB)
+    assert [pool(40 * MIB), pool(40 * MIB)] and pool.stats()["peak_live"] == 80 * MIB
 
 
 def test_other_threads_run_while_it_waits(queue):

@@ -20,7 +20,7 @@ def test_modest(data):
     print("captured")
 """
 MARKED = """
-import pytest
+import pytest, unittest
 pytestmark = pytest.mark.millpond(max_peak="1 mb")
 kept, cache = [], [bytearray(2 << 20)]
 
@@ -48,6 +48,21 @@ class TestGrowth:
     def test_own_failure(self):
         kept.append(bytearray(1 << 20))
         assert 1 == 2
+
+@pytest.mark.millpond(max_peak="5M")
+@pytest.mark.parametrize("size", [pytest.param(9, marks=pytest.mark.millpond(max_peak=None))])
+def test_lifted(size):
+    bytearray(size << 20)
+
+class TestCase(unittest.TestCase):
+    def setUp(self):
+        self.data = bytearray(9 << 20)
+
+    def test_set_up(self):
+        pass
+
+    def test_method(self):
+        bytearray(2 << 20)
 """
 KILLED = """
 import os, time
@@ -73,7 +88,7 @@ def test_it_is_inert_unless_asked_for(scene):
     scene.write("test_it.py", MARKED + "def test_alone(): assert 'LD_PRELOAD' not in os.environ")
     scene.write("conftest.py", "import builtins, os; builtins.os = os")
     output = scene.run("pytest", "-q", "--strict-markers", "-k", "not own_failure").stdout
-    assert "7 passed" in output and "millpond" not in output
+    assert "10 passed" in output and "millpond" not in output
 
 
 @EACH_WAY
@@ -96,10 +111,10 @@ def test_markers_are_exact(scene, workers):
     scene.write("test_it.py", MARKED)
     output = scene.run("python", "-m", "pytest", "--millpond", "-rA", workers, status=1).stdout
     failed = {name for name, outcome in outcomes(output).items() if outcome != "PASSED"}
-    assert failed == {"test_just_above", "test_small_objects", "test_own_failure"}, output
+    assert failed == {"test_just_above", "test_small_objects", "test_own_failure", "test_method"}, output
     assert re.search(r"and max_peak is 1.0 MiB:\n.* MiB  test_it.py:9 in", output)
     assert re.search(r"and max_growth is 100.0 KiB:\n.* KiB  test_it.py:14 in", output)
-    assert "assert 1 == 2" in output and "4 passed" in output
+    assert "assert 1 == 2" in output and "6 passed" in output
 
 
 @pytest.mark.parametrize(
@@ -116,7 +131,7 @@ def test_a_kill_names_the_test_and_what_held_the_memory(scene, workers, status):
     scene.write("test_it.py", KILLED.format(""))
     said = scene.run("pytest", "--millpond", workers, status=status).stderr
     expected = r"died in test_it.py::test_greedy.*\n.*120.0 MiB  test_it.py:8.*\n.*60.0 MiB.*:5 in"
-    assert re.search(expected, said), said
+    assert re.search(expected, said) and "All is well" not in said, said
 
 
 def test_the_recording_says_so_too_if_the_watcher_was_killed(scene):

@@ -152,11 +152,18 @@ impl Subject {
             let gone = (!watch::is_alive(self.id)).then_some((Ending::Gone, 0));
             return gone.or(is_for_command.then_some((Ending::Detached, 0)));
         };
-        // The terminal sends its keys to the command too, but a hang-up only to a session's leader.
-        if is_for_command && (origin != libc::SI_KERNEL || signal == libc::SIGHUP) {
-            // SAFETY: the child has not been reaped, so the id is still its own.
-            unsafe { libc::kill(child.id() as i32, signal) };
+        let id = child.id() as i32;
+        let is_key = origin == libc::SI_KERNEL && [libc::SIGINT, libc::SIGQUIT].contains(&signal);
+        // SAFETY: the child has not been reaped, so the id is still its own.
+        unsafe {
+            // The terminal sends its keys to our whole group, which `timeout` for one leaves.
+            if is_key && libc::getpgid(id) == id {
+                libc::kill(-id, signal);
+            } else if is_for_command && !is_key {
+                libc::kill(id, signal);
+            }
         }
+        reap_orphans(id);
         self.status = child.try_wait().expect("the command is our child");
         self.status.map(|status| match status.signal() {
             Some(libc::SIGKILL) if kills_for_memory() > self.kills_before => {
@@ -185,6 +192,22 @@ impl Subject {
     }
 }
 
+/// They become ours where we are a container's first process.
+fn reap_orphans(command: i32) {
+    let peek = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
+    // SAFETY: zeros are a valid `siginfo_t`, and say that no child has ended.
+    unsafe {
+        while libc::getpid() == 1 {
+            let mut ended: libc::siginfo_t = mem::zeroed();
+            libc::waitid(libc::P_ALL, 0, &mut ended, peek);
+            if [0, command].contains(&ended.si_pid()) {
+                break;
+            }
+            libc::waitpid(ended.si_pid(), ptr::null_mut(), 0);
+        }
+    }
+}
+
 /// Of the commands that have ended, with the descendants that they waited for.
 pub struct Usage {
     pub faults: u64,
@@ -205,6 +228,18 @@ pub fn children_usage() -> Usage {
     }
 }
 
+/// In our cgroup if it says, since the machine's count has other containers' too.
 fn kills_for_memory() -> u64 {
-    watch::number_after(&fs::read_to_string("/proc/vmstat").unwrap_or_default(), "oom_kill ")
+    let groups = watch::text(std::process::id(), "cgroup");
+    let counters = [(":memory:", "/memory", "memory.oom_control"), ("0::", "", "memory.events")];
+    let files = counters.into_iter().flat_map(|(marker, mount, file)| {
+        let group = groups.lines().find_map(|line| Some(line.split_once(marker)?.1));
+        // A container has its own group at the top.
+        group.into_iter().flat_map(move |group| {
+            [group, ""].map(|it| format!("/sys/fs/cgroup{mount}{it}/{file}"))
+        })
+    });
+    let counts =
+        files.chain(["/proc/vmstat".into()]).find_map(|file| fs::read_to_string(file).ok());
+    watch::number_after(&counts.unwrap_or_default(), "oom_kill ")
 }

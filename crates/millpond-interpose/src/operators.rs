@@ -5,8 +5,8 @@
 //! Exceptions are the C++ runtime's business, and we borrow its functions for them.
 
 use std::ffi::{CStr, c_void};
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU8};
 
 use crate::symbols;
 
@@ -15,6 +15,7 @@ pub type Nothrow = *const c_void;
 symbols! {
     MALLOC = First(c"malloc"): unsafe extern "C" fn(usize) -> *mut u8;
     ALIGNED_ALLOC = First(c"aligned_alloc"): unsafe extern "C" fn(usize, usize) -> *mut u8;
+    OURS_PASSES_ON = Next(c"millpond_passes_operators_on"): extern "C" fn() -> bool;
     pub FIRST_FREE = First(c"free"): unsafe extern "C" fn(*mut u8);
     pub NEW = First(c"_Znwm"): unsafe extern "C-unwind" fn(usize) -> *mut u8;
     pub NEW_ALIGNED = First(c"_ZnwmSt11align_val_t"): unsafe extern "C-unwind" fn(usize, usize) -> *mut u8;
@@ -33,6 +34,42 @@ pub fn none_replaced() -> bool {
     NONE_REPLACED.load(Relaxed)
 }
 
+/// Whether a library that we stand in front of replaces the operators. All are then passed on to it.
+pub fn are_passed_on() -> bool {
+    /// 0 until asked, which other libraries' constructors do before ours; then 1 for no and 2 for yes.
+    static ANSWER: AtomicU8 = AtomicU8::new(0);
+    if ANSWER.load(Relaxed) == 0 {
+        ANSWER.store(1 + u8::from(a_later_library_replaces()), Relaxed);
+    }
+    ANSWER.load(Relaxed) == 2
+}
+
+#[cold]
+fn a_later_library_replaces() -> bool {
+    let library_of = |name: &CStr| {
+        // SAFETY: the name is a C string, and zeros are a valid `Dl_info`.
+        unsafe {
+            let mut about: libc::Dl_info = std::mem::zeroed();
+            libc::dladdr(libc::dlsym(libc::RTLD_NEXT, name.as_ptr()), &mut about);
+            about.dli_fbase
+        }
+    };
+    let library = library_of(c"_Znwm");
+    // The C++ runtime's call `malloc`, and an allocator's are the same as its `malloc`.
+    let is_ordinary = [c"_ZSt15set_new_handlerPFvvE", c"malloc"].map(library_of).contains(&library);
+    OURS_PASSES_ON.look_up();
+    // SAFETY: no preconditions. The symbols that were not found are no error of the program's.
+    unsafe { libc::dlerror() };
+    !(is_ordinary || library.is_null())
+        || OURS_PASSES_ON.known().is_some_and(|passes_on| passes_on())
+}
+
+/// The tracer asks the allocator behind it.
+#[unsafe(no_mangle)]
+extern "C" fn millpond_passes_operators_on() -> bool {
+    are_passed_on()
+}
+
 pub fn look_up_symbols() {
     let ours = crate::this_library();
     let addresses = [
@@ -48,7 +85,8 @@ pub fn look_up_symbols() {
         DELETE_ARRAY.look_up(),
         DELETE_ARRAY_ALIGNED.look_up(),
     ];
-    NONE_REPLACED.store(addresses.iter().all(|address| ours.contains(&address.addr())), Relaxed);
+    let are_ours = addresses.iter().all(|address| ours.contains(&address.addr()));
+    NONE_REPLACED.store(are_ours && !are_passed_on(), Relaxed);
 }
 
 /// The C++ runtime's own function of this name, whose type is `F`. A runtime that came with a
@@ -77,6 +115,23 @@ pub unsafe fn runtime<F>(name: &CStr) -> F {
     }
 }
 
+/// Declares the name of an operator, and the definition of it that ours hides.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! next {
+    ($text:ident, $symbol:ident: $type:ty = $name:ident) => {
+        // SAFETY: it ends in its only zero.
+        const $text: &std::ffi::CStr = unsafe {
+            std::ffi::CStr::from_bytes_with_nul_unchecked(
+                concat!(stringify!($name), "\0").as_bytes(),
+            )
+        };
+        // SAFETY: the type is that operator's.
+        static $symbol: $crate::Symbol<$type> =
+            unsafe { $crate::Symbol::new($crate::Scope::Next, $text) };
+    };
+}
+
 /// Defines operators that allocate by `$attempt`, those marked `true` after trying the short cut.
 /// When that gives null, the runtime's operator of the same name takes over: it tries again, calls
 /// the new-handler, and throws or catches.
@@ -88,16 +143,18 @@ macro_rules! new {
         unsafe extern "C-unwind" fn $name($size: usize $(, $parameter: $type)*) -> *mut u8 {
             #[inline(never)]
             extern "C-unwind" fn checked($size: usize $(, $parameter: $type)*) -> *mut u8 {
-                const NAME: &[u8] = concat!(stringify!($name), "\0").as_bytes();
                 type Operator = unsafe extern "C-unwind" fn(usize $(, $type)*) -> *mut u8;
-                // SAFETY: allocating has no preconditions. The name ends in its only zero, and the
-                // signature is this operator's.
+                $crate::next!(NAME, NEXT: Operator = $name);
+                // SAFETY: allocating has no preconditions, and the signature is this operator's.
                 unsafe {
+                    if !none_replaced() && are_passed_on() {
+                        return NEXT.get()($size $(, $parameter)*);
+                    }
                     let object = $attempt;
                     if !object.is_null() {
                         return object;
                     }
-                    runtime::<Operator>(std::ffi::CStr::from_bytes_with_nul_unchecked(NAME))($size $(, $parameter)*)
+                    runtime::<Operator>(NAME)($size $(, $parameter)*)
                 }
             }
             let checked = || checked($size $(, $parameter)*);
@@ -126,11 +183,17 @@ pub fn unless_replaced(attempt: impl FnOnce() -> *mut u8) -> *mut u8 {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! delete {
-    ($release:path; $($name:ident($object:ident $(, $parameter:tt: $type:ty)*) $otherwise:expr;)*) => {$(
+    ($release:path; $($name:ident($object:ident $(, $parameter:ident: $type:ty)*) $otherwise:expr;)*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($object: *mut u8 $(, $parameter: $type)*) {
+            #[inline(never)]
+            unsafe extern "C" fn replaced($object: *mut u8 $(, $parameter: $type)*) {
+                $crate::next!(NAME, NEXT: unsafe extern "C" fn(*mut u8 $(, $type)*) = $name);
+                // SAFETY: the caller's own call, passed on.
+                unsafe { if are_passed_on() { NEXT.get()($object $(, $parameter)*) } else { $otherwise } }
+            }
             // SAFETY: C++'s contract: the object is null or live.
-            unsafe { if none_replaced() { $release($object) } else { $otherwise } }
+            unsafe { if none_replaced() { $release($object) } else { replaced($object $(, $parameter)*) } }
         }
     )*};
 }
@@ -159,17 +222,17 @@ macro_rules! export_operators {
             $crate::delete! {
                 $release;
                 _ZdlPv(object) FIRST_FREE.get()(object);
-                _ZdlPvm(object, _: usize) DELETE.get()(object);
-                _ZdlPvRKSt9nothrow_t(object, _: Nothrow) DELETE.get()(object);
+                _ZdlPvm(object, size: usize) DELETE.get()(object);
+                _ZdlPvRKSt9nothrow_t(object, tag: Nothrow) DELETE.get()(object);
                 _ZdaPv(object) DELETE.get()(object);
-                _ZdaPvm(object, _: usize) DELETE_ARRAY.get()(object);
-                _ZdaPvRKSt9nothrow_t(object, _: Nothrow) DELETE_ARRAY.get()(object);
-                _ZdlPvSt11align_val_t(object, _: usize) FIRST_FREE.get()(object);
-                _ZdlPvmSt11align_val_t(object, _: usize, align: usize) DELETE_ALIGNED.get()(object, align);
-                _ZdlPvSt11align_val_tRKSt9nothrow_t(object, align: usize, _: Nothrow) DELETE_ALIGNED.get()(object, align);
+                _ZdaPvm(object, size: usize) DELETE_ARRAY.get()(object);
+                _ZdaPvRKSt9nothrow_t(object, tag: Nothrow) DELETE_ARRAY.get()(object);
+                _ZdlPvSt11align_val_t(object, align: usize) FIRST_FREE.get()(object);
+                _ZdlPvmSt11align_val_t(object, size: usize, align: usize) DELETE_ALIGNED.get()(object, align);
+                _ZdlPvSt11align_val_tRKSt9nothrow_t(object, align: usize, tag: Nothrow) DELETE_ALIGNED.get()(object, align);
                 _ZdaPvSt11align_val_t(object, align: usize) DELETE_ALIGNED.get()(object, align);
-                _ZdaPvmSt11align_val_t(object, _: usize, align: usize) DELETE_ARRAY_ALIGNED.get()(object, align);
-                _ZdaPvSt11align_val_tRKSt9nothrow_t(object, align: usize, _: Nothrow)
+                _ZdaPvmSt11align_val_t(object, size: usize, align: usize) DELETE_ARRAY_ALIGNED.get()(object, align);
+                _ZdaPvSt11align_val_tRKSt9nothrow_t(object, align: usize, tag: Nothrow)
                     DELETE_ARRAY_ALIGNED.get()(object, align);
             }
         };

@@ -2,6 +2,8 @@
 
 use std::ffi::c_int;
 use std::fmt::Write;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrayvec::ArrayString;
 use millpond::raw;
@@ -11,9 +13,19 @@ extern "C" fn malloc_trim(_pad: usize) -> c_int {
     c_int::from(raw::keeping_errno(raw::trim) > 0)
 }
 
-/// The options tune glibc's heap, which is not in use. Success is reported so that callers go on.
+/// The options tune glibc's heap, which is not in use. Two of them together are a promise, though: that
+/// freed memory stays where it is.
 #[unsafe(no_mangle)]
-extern "C" fn mallopt(_option: c_int, _value: c_int) -> c_int {
+extern "C" fn mallopt(option: c_int, value: c_int) -> c_int {
+    static ASKED: AtomicU8 = AtomicU8::new(0);
+    let half = match (option, value) {
+        (libc::M_TRIM_THRESHOLD, -1) => 1,
+        (libc::M_MMAP_MAX, 0) => 2,
+        _ => 0,
+    };
+    if ASKED.fetch_or(half, Relaxed) | half == 3 {
+        raw::keep_all_pages();
+    }
     1
 }
 

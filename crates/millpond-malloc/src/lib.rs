@@ -2,11 +2,13 @@
 #![cfg(all(target_os = "linux", target_env = "gnu"))]
 #![cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 
+mod alterations;
 mod caller;
+mod fork_handlers;
 mod inspect;
 mod interface;
 mod lifecycle;
+mod lone_thread;
 mod malloc;
-mod namespaces;
 
 millpond_interpose::export_operators!(millpond::raw::allocate_for_certain, malloc::release);

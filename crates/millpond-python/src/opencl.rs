@@ -3,7 +3,7 @@
 use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Arc, Once};
 
 use millpond::backend::OpenCl;
 use millpond::{Buffer, PoolError, PoolOptions, Queue};
@@ -51,9 +51,6 @@ fn raise(error: impl Into<PoolError>) -> PyErr {
 /// It lasts as long as the pool or any of its buffers.
 struct Core {
     queue: ManuallyDrop<Queue<OpenCl>>,
-    /// Dropped by Python while mapped. A mapping keeps the memory object alive, and not our lease.
-    mapped: Mutex<Vec<(Buffer<OpenCl>, usize)>>,
-    has_mapped: AtomicBool,
     forks: usize,
 }
 
@@ -67,24 +64,12 @@ impl Core {
                       Start workers with multiprocessing's \"spawn\", or make the pool in them.";
         if self.is_inherited() { Err(PyRuntimeError::new_err(advice)) } else { Ok(&self.queue) }
     }
-
-    fn mapped(&self) -> MutexGuard<'_, Vec<(Buffer<OpenCl>, usize)>> {
-        self.mapped.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn free_unmapped(&self) {
-        if self.has_mapped.load(Relaxed) {
-            let mut mapped = self.mapped();
-            mapped.retain(|&(_, handle)| is_mapped(handle));
-            self.has_mapped.store(!mapped.is_empty(), Relaxed);
-        }
-    }
 }
 
 impl Drop for Core {
     fn drop(&mut self) {
         if self.is_inherited() || IS_EXITING.load(Relaxed) {
-            return std::mem::forget(self.mapped.get_mut().map(std::mem::take));
+            return;
         }
         // SAFETY: OpenCL keeps a memory object for the commands that use it, this pool makes no
         // uploads, and the queue is not used again.
@@ -102,6 +87,15 @@ struct Lease {
     buffer: ManuallyDrop<Buffer<OpenCl>>,
     handle: usize,
     core: Arc<Core>,
+    has_dependants: AtomicBool,
+}
+
+#[pymethods]
+impl Lease {
+    /// Such as a sub-buffer or an image, which keeps the memory object alive and not this.
+    fn note_dependant(&self) {
+        self.has_dependants.store(true, Relaxed);
+    }
 }
 
 impl Drop for Lease {
@@ -111,10 +105,9 @@ impl Drop for Lease {
         }
         // SAFETY: it is not used again.
         let buffer = unsafe { ManuallyDrop::take(&mut self.buffer) };
-        if is_mapped(self.handle) {
-            let mut mapped = self.core.mapped();
-            mapped.push((buffer, self.handle));
-            self.core.has_mapped.store(true, Relaxed);
+        if *self.has_dependants.get_mut() || is_mapped(self.handle) {
+            // SAFETY: OpenCL keeps a memory object for the commands that use it.
+            unsafe { buffer.give_up() };
         }
     }
 }
@@ -155,8 +148,6 @@ impl Pool {
         let pool = millpond::Pool::with_options(backend_of(&queue).map_err(raise)?, options);
         let core = Core {
             queue: ManuallyDrop::new(pool.queue(queue).map_err(raise)?),
-            mapped: Mutex::default(),
-            has_mapped: AtomicBool::new(false),
             forks: FORKS.load(Relaxed),
         };
         let wrap = class.getattr("from_int_ptr")?.unbind();
@@ -167,7 +158,6 @@ impl Pool {
         let queue = self.core.queue()?;
         let size = usize::try_from(size)
             .map_err(|_| PyValueError::new_err(format!("cannot allocate {size} bytes")))?;
-        self.core.free_unmapped();
         let buffer = match queue.reuse(size) {
             Some(buffer) => buffer,
             None => self.allocate_slowly(py, size)?,
@@ -175,7 +165,12 @@ impl Pool {
         // SAFETY: the pool takes every buffer to be used on all its queues, and the lease lasts as
         // long as Python's object.
         let handle = unsafe { queue.place(&buffer) }.map_err(raise)?.memory.get() as usize;
-        let lease = Lease { buffer: ManuallyDrop::new(buffer), handle, core: self.core.clone() };
+        let lease = Lease {
+            buffer: ManuallyDrop::new(buffer),
+            handle,
+            core: self.core.clone(),
+            has_dependants: false.into(),
+        };
         let object = self.wrap.bind(py).call1((handle,))?;
         object.setattr(intern!(py, "__class__"), &self.class)?;
         object.setattr(intern!(py, "_lease"), lease)?;
@@ -189,21 +184,18 @@ impl Pool {
     /// Releases the cached buffers that no work is using, and says how many bytes that was.
     fn trim(&self, py: Python) -> PyResult<usize> {
         let pool = self.core.queue()?.pool();
-        self.core.free_unmapped();
         py.detach(|| pool.trim()).map_err(raise)
     }
 
     /// Waits for the work of all its queues.
     fn finish(&self, py: Python) -> PyResult<()> {
         let pool = self.core.queue()?.pool();
-        self.core.free_unmapped();
         py.detach(|| pool.finish()).map_err(raise)
     }
 
     /// The pool's figures. Sizes are bytes.
     fn stats<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         let pool = self.core.queue()?.pool();
-        self.core.free_unmapped();
         let stats = pool.stats();
         [
             ("limit", stats.budget),
@@ -236,7 +228,6 @@ impl Pool {
             // Arrays in reference cycles are garbage that Python has no reason to hurry about.
             Err(PoolError::OverBudget { .. } | PoolError::Refused { .. }) => {
                 py.import("gc")?.call_method0("collect")?;
-                self.core.free_unmapped();
                 allocate().map_err(raise)
             }
             result => result.map_err(raise),

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 
 use prost::Message;
 
-use crate::{Layout, Process, Recording};
+use crate::{Layout, Process, Recording, Site, bulk};
 
 pub const VERSION: u32 = 1;
 const MAGIC: &str = "millpond recording ";
@@ -15,6 +15,11 @@ const MAX_BYTES: u64 = 32 << 20;
 const MAX_FIGURE: u64 = 1 << 60;
 /// Pieces are kept short, so that a cut loses little.
 const PIECE_ITEMS: usize = 64;
+/// These are all several times what a recorder can write.
+const MAX_DECODED_BYTES: usize = 512 << 20;
+const MAX_SITES_BY_MOMENTS: usize = 1 << 32;
+const MAX_STACK: usize = 8192;
+const MAX_STACK_TEXT: usize = 4 << 20;
 
 #[derive(Debug)]
 pub enum ReadError {
@@ -22,6 +27,7 @@ pub enum ReadError {
     Foreign,
     Newer(u32),
     TooLarge,
+    TooManyRecords,
     /// It ends, or is damaged, before the description of its run.
     Empty,
 }
@@ -38,6 +44,7 @@ impl fmt::Display for ReadError {
             Self::TooLarge => {
                 write!(f, "it is over {} MiB, which no recording is", MAX_BYTES >> 20)
             }
+            Self::TooManyRecords => f.write_str("it has more records than any recording"),
             Self::Empty => f.write_str("it is cut off or damaged before its first record"),
         }
     }
@@ -94,6 +101,9 @@ pub fn read(mut file: impl Read) -> Result<(Recording, bool), ReadError> {
     }
 
     let (mut rest, mut whole) = (&bytes[end + 1..], Recording::default());
+    if bulk::of_pieces(rest) > MAX_DECODED_BYTES {
+        return Err(ReadError::TooManyRecords);
+    }
     let mut cut = false;
     while !rest.is_empty() && !cut {
         match Recording::decode_length_delimited(&mut rest) {
@@ -101,11 +111,22 @@ pub fn read(mut file: impl Read) -> Result<(Recording, bool), ReadError> {
             _ => cut = true,
         }
     }
+    if whole.sites.len() * whole.moments.len() > MAX_SITES_BY_MOMENTS {
+        return Err(ReadError::TooManyRecords);
+    }
     if whole.run.is_none() { Err(ReadError::Empty) } else { Ok((whole, cut)) }
 }
 
 fn fits(piece: &Recording, before: &Recording) -> bool {
-    let frames = before.frames.len() + piece.frames.len();
+    let text_of = |&index: &u32| {
+        let earlier = before.frames.get(index as usize);
+        let frame = earlier.or_else(|| piece.frames.get(index as usize - before.frames.len()))?;
+        Some(frame.function.len() + frame.file.len() + frame.module.len())
+    };
+    let is_named = |site: &Site| {
+        let text: Option<usize> = site.stack.iter().map(text_of).sum();
+        site.stack.len() <= MAX_STACK && text.is_some_and(|len| len <= MAX_STACK_TEXT)
+    };
     let sites = before.sites.len() + piece.sites.len();
     let times = before.moments.last().into_iter().chain(&piece.moments).map(|moment| moment.ms);
     let is_listed = |count: usize, process: &Process| {
@@ -117,7 +138,7 @@ fn fits(piece: &Recording, before: &Recording) -> bool {
         let mut pinners = layout.cells.iter().filter_map(|cell| cell.pinned_by);
         layout.shift < u64::BITS && pinners.all(|site| (site as usize) < sites)
     };
-    piece.sites.iter().flat_map(|site| &site.stack).all(|&frame| (frame as usize) < frames)
+    piece.sites.iter().all(is_named)
         && piece.processes.iter().try_fold(before.processes.len(), is_listed).is_some()
         && times.is_sorted_by(|earlier, later| earlier < later)
         && piece.moments.iter().all(|moment| {

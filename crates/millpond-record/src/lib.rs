@@ -2,6 +2,7 @@
 //! the watcher makes of them. `docs/recording.md` specifies the file.
 #![forbid(unsafe_code)]
 
+mod bulk;
 mod file;
 mod model;
 mod recorder;

@@ -127,6 +127,9 @@ pub fn summary(verdict: &Verdict) -> &'static str {
         None if verdict.run.ending() == Ending::OutOfMemory => {
             "Nothing was seen to grow or to be wasted. The program needs more memory than it was given."
         }
+        None if verdict.run.ending() == Ending::Signalled || !verdict.standstills.is_empty() => {
+            "Until then, nothing was seen to grow or to be wasted."
+        }
         None if verdict.run.allocator.is_empty() => {
             "All is well, as far as the kernel's figures show: memory does not keep growing."
         }

@@ -18,7 +18,7 @@ use rustix::net::{self, SendAncillaryBuffer, SendAncillaryMessage, sockopt};
 use rustix::process::{Resource, getrlimit};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::tables::{self, PAGE_ALIGN};
+use crate::tables::{self, PAGE_ALIGN, TABLES};
 use crate::{provider, stack};
 
 /// The longest that a program waits for a watcher that is stopped or dead. Then tracing ends.
@@ -37,7 +37,8 @@ struct Watcher {
 static SPACE: [AtomicU64; Ring::WORDS + PAGE_ALIGN / 8] = [const { AtomicU64::new(0) }; _];
 static WATCHER: OnceLock<Watcher> = OnceLock::new();
 static TRIED: AtomicBool = AtomicBool::new(false);
-static CONNECTED: AtomicBool = AtomicBool::new(false);
+/// This process, or the one that it is a copy of.
+static WAS_CONNECTED: AtomicBool = AtomicBool::new(false);
 
 #[inline]
 pub fn ring() -> Ring<'static> {
@@ -47,7 +48,12 @@ pub fn ring() -> Ring<'static> {
 
 #[inline]
 pub fn is_connected() -> bool {
-    CONNECTED.load(Relaxed)
+    TABLES.is_connected.load(Relaxed)
+}
+
+fn set_connected(is: bool) {
+    WAS_CONNECTED.store(is, Relaxed);
+    TABLES.is_connected.store(is, Relaxed);
 }
 
 #[inline]
@@ -78,7 +84,7 @@ pub fn send(event: &Event) {
         pauses < 500 || u128::from(waited) < PATIENCE.as_millis()
     };
     if is_connected() && !ring().send(event, wait) {
-        CONNECTED.store(false, Relaxed);
+        set_connected(false);
     }
 }
 
@@ -112,7 +118,7 @@ pub fn connect_after_fork() {
     let start = ring().0.as_ptr().cast_mut().cast();
     // SAFETY: the range is the ring's, which holds only atomics, and no other thread exists.
     let _ = unsafe { mm::mmap_anonymous(start, Ring::BYTES, protection, flags | MapFlags::FIXED) };
-    if CONNECTED.swap(false, Relaxed) {
+    if WAS_CONNECTED.swap(false, Relaxed) {
         connect(wire::AFTER_FORK);
     }
 }
@@ -121,7 +127,8 @@ fn connect(origin: u8) {
     if WATCHER.get().is_none_or(|watcher| hand_over_ring(watcher, origin).is_err()) {
         return;
     }
-    CONNECTED.store(true, Relaxed);
+    tables::wipe_on_fork();
+    set_connected(true);
     let ours = tables::addresses();
     let (start, len) = (ours.start as u64, ours.len() as u64);
     send(&Event::Mapped { start, len, owner: Owner::Tracer });

@@ -12,10 +12,13 @@ use crate::pace::Pace;
 /// No page is larger.
 pub const PAGE_ALIGN: usize = 64 << 10;
 
-#[repr(C)]
+#[repr(C, align(64))]
 pub struct Tables {
     /// Page edges fall in the margins, whatever the page size.
     _margin_before: [AtomicU8; PAGE_ALIGN],
+    /// Here, so that it is wiped in a forked child even before any handler has run, or if none does.
+    pub is_connected: AtomicBool,
+    _rest_of_line: [AtomicU8; 63],
     pub filter: [AtomicU8; 1 << 20],
     pub sampled: [AtomicU64; 1 << 19],
     pub rules: [[AtomicU64; 2]; 1 << 15],
@@ -32,6 +35,13 @@ pub static TABLES: Tables = unsafe { std::mem::zeroed() };
 pub fn addresses() -> Range<usize> {
     let start = (&raw const TABLES).expose_provenance();
     start.next_multiple_of(PAGE_ALIGN)..(start + size_of::<Tables>()) / PAGE_ALIGN * PAGE_ALIGN
+}
+
+pub fn wipe_on_fork() {
+    let range = addresses();
+    let start = std::ptr::with_exposed_provenance_mut(range.start);
+    // SAFETY: the range lies inside the static, for all of which zero is valid.
+    let _ = unsafe { madvise(start, range.len(), Advice::LinuxWipeOnFork) };
 }
 
 /// For a forked child, which has one thread and a new watcher's ear.

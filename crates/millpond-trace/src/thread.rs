@@ -97,7 +97,7 @@ pub fn watch_for_ends() {
 impl Thread {
     #[inline(always)]
     pub fn count(&self, totals: Totals) {
-        match self.tally.get() {
+        match self.tally.get().filter(|_| link::is_connected()) {
             Some(tally) => tally.add(totals, true),
             None => self.count_without_tally(totals.calls, totals.bytes, totals.live),
         }
@@ -106,7 +106,12 @@ impl Thread {
     #[cold]
     #[inline(never)]
     extern "C" fn count_without_tally(&self, calls: u64, bytes: u64, live: i64) {
-        self.enter(link::connect_once);
+        if !link::has_tried() {
+            self.enter(link::connect_once);
+        }
+        if !link::is_connected() {
+            return;
+        }
         link::ring().tally(COMMON_TALLY).add(Totals { calls, bytes, live }, false);
         // glibc frees a thread's buffers after its destructors have run, so a free takes no tally.
         let Some(&key) = KEY.get().filter(|_| calls > 0) else { return };

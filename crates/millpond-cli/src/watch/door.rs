@@ -4,6 +4,7 @@ use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, IoSliceMut};
 use std::mem::MaybeUninit;
+use std::os::fd::AsRawFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
@@ -11,7 +12,7 @@ use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use memmap2::{MmapOptions, MmapRaw};
 use millpond_record::wire::{self, Ring};
 use rustix::fs::SealFlags;
-use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg, sockopt};
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use rustix::process::geteuid;
 
 use super::kernel;
@@ -86,10 +87,17 @@ impl Door {
 
 /// Anyone can connect. Only our own user gets in, and descendants that have become another.
 fn admit(stream: &UnixStream) -> Option<u32> {
-    let peer = sockopt::socket_peercred(stream).ok()?;
-    let id = peer.pid.as_raw_nonzero().get() as u32;
+    let (mut peer, mut len) =
+        (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as _);
+    // SAFETY: `peer` has the type and the length that the option needs. rustix's form of this cannot
+    // hold the zero that stands for a peer outside our PID namespace, or here for a failure.
+    unsafe {
+        let into = (&raw mut peer).cast();
+        libc::getsockopt(stream.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, into, &mut len);
+    }
+    let id = Some(peer.pid as u32).filter(|&id| id != 0)?;
     let mut ancestors = std::iter::successors(Some(id), |&id| Some(kernel::stat(id)?.parent));
-    (peer.uid == geteuid() || ancestors.any(|id| id == std::process::id())).then_some(id)
+    (peer.uid == geteuid().as_raw() || ancestors.any(|id| id == std::process::id())).then_some(id)
 }
 
 fn receive(id: u32, stream: &UnixStream) -> io::Result<Caller> {

@@ -26,7 +26,10 @@ pub struct Memory {
 }
 
 pub fn memory(id: u32) -> Memory {
-    let status = text(id, "status");
+    let mut status = text(id, "status");
+    if !status.contains("RssAnon:") {
+        status = text(thread_with_memory(id), "status");
+    }
     let [anonymous, files, shared, swap] = ["RssAnon:", "RssFile:", "RssShmem:", "VmSwap:"]
         .map(|label| number_after(&status, label) << 10);
     Memory { anonymous, files, shared, swap }
@@ -34,8 +37,21 @@ pub fn memory(id: u32) -> Memory {
 
 /// Cheap enough to ask all the time.
 pub fn resident(id: u32) -> u64 {
-    let pages = text(id, "statm").split(' ').nth(1).and_then(|pages| pages.parse().ok());
-    pages.unwrap_or(0) * page()
+    match resident_pages(id) {
+        0 => resident_pages(thread_with_memory(id)) * page(),
+        pages => pages * page(),
+    }
+}
+
+fn resident_pages(id: u32) -> u64 {
+    text(id, "statm").split(' ').nth(1).and_then(|pages| pages.parse().ok()).unwrap_or(0)
+}
+
+/// The main thread shows none once it has ended, and the others may work on.
+pub fn thread_with_memory(id: u32) -> u32 {
+    let threads = fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten().flatten();
+    let mut threads = threads.filter_map(|thread| thread.file_name().to_str()?.parse().ok());
+    threads.find(|&thread| resident_pages(thread) > 0).unwrap_or(id)
 }
 
 #[derive(Clone, Default)]

@@ -2,7 +2,10 @@
 
 use std::fs::File;
 use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
+
+use rangemap::RangeSet;
 
 use super::kernel;
 
@@ -115,6 +118,7 @@ pub fn read<'a>(
     let (mut pages, mut buffer) = (Pages::default(), vec![0; 256 << 10]);
     let step = buffer.len() / 8 * page as usize;
     for area in areas.filter(|area| !area.is_closed() && area.len() <= MAX_AREA) {
+        let mut zeros = None;
         for mut address in area.range.clone().step_by(step) {
             let len = ((area.range.end - address).min(step as u64) / page * 8) as usize;
             map.read_exact_at(&mut buffer[..len], address / page * 8).ok()?;
@@ -126,8 +130,11 @@ pub fn read<'a>(
                     continue;
                 } else if state & FILE != 0 {
                     pages.of_files.push(run);
-                } else if state & EXCLUSIVE != 0 || claims_shared {
+                } else if state & EXCLUSIVE != 0 {
                     pages.own.push(run);
+                } else if claims_shared {
+                    let zeros = zeros.get_or_insert_with(|| zero_pages(&map, area.range.clone()));
+                    zeros.gaps(&run).for_each(|written| pages.own.push(written));
                 } else {
                     pages.elsewhere += run.end - run.start;
                 }
@@ -135,4 +142,23 @@ pub fn read<'a>(
         }
     }
     Some(pages)
+}
+
+/// Pages that were only read, and look like shared ones in the page map. None before Linux 6.7.
+fn zero_pages(map: &File, mut range: Range<u64>) -> RangeSet<u64> {
+    const PAGEMAP_SCAN: u32 = 0xc060_6610;
+    const PAGE_IS_PFNZERO: u64 = 1 << 5;
+    let (mut all, mut regions) = (RangeSet::new(), [[0u64; 3]; 256]);
+    while !range.is_empty() {
+        let (into, room) = (regions.as_mut_ptr().expose_provenance() as u64, regions.len() as u64);
+        let wanted = PAGE_IS_PFNZERO;
+        // `struct pm_scan_arg`. The fifth member comes back as where the scan stopped.
+        let mut scan = [96, 0, range.start, range.end, 0, into, room, 0, 0, wanted, 0, wanted];
+        // SAFETY: the kernel writes at most `room` regions of three words.
+        let found = unsafe { libc::ioctl(map.as_raw_fd(), PAGEMAP_SCAN as _, &raw mut scan) };
+        let Ok(found @ 1..) = usize::try_from(found) else { break };
+        all.extend(regions[..found].iter().map(|&[start, end, _]| start..end));
+        range.start = scan[4];
+    }
+    all
 }

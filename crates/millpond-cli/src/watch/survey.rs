@@ -92,6 +92,7 @@ enum Use {
 
 /// None if the process has ended, or its pages are not ours to read.
 pub fn take(mut job: Job) -> Option<Survey> {
+    job.id = kernel::thread_with_memory(job.id);
     let anonymous = kernel::memory(job.id).anonymous;
     let mut areas = pages::areas(job.id);
     let is_ring = |area: &Area| Some(area.inode) == job.ring_inode && area.name.contains("memfd:");

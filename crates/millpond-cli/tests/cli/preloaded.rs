@@ -66,6 +66,8 @@ silent_cases! { "process.c":
     the_keeper_takes_no_signal_and_no_descriptor
     nothing_is_released_at_exit
     little_stack_is_needed
+    the_keeper_is_gone_when_the_user_changes
+    pages_stay_once_the_program_has_asked_for_that
 }
 
 #[test]
@@ -85,6 +87,11 @@ fn the_loader_may_free_large_blocks_also_when_run_as_a_command() {
     run(&[], ["timeout", "--signal=KILL", "60", "ld.so", "./program", NAME])
         .current_dir(&directory)
         .succeed();
+}
+
+#[test]
+fn shrinking_never_fails() {
+    case("bounds.c", &[], &["--limit", "30M"], "shrinking_never_fails").1.succeed();
 }
 
 #[test]

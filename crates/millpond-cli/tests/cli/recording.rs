@@ -76,3 +76,29 @@ fn by_default_each_run_gets_a_file_of_its_own() {
     }
     assert_eq!(fs::read_dir(&scene.0).unwrap().count(), 2);
 }
+
+#[test]
+fn a_dense_or_deeply_nested_file_is_refused_in_little_memory() {
+    // Four bytes give the length of 16 MiB.
+    let piece = |start: &[u8], unit: &[u8]| {
+        let mut piece = [&[0x80, 0x80, 0x80, 0x08], start, &unit.repeat(16 << 20)].concat();
+        piece.truncate(4 + (16 << 20));
+        piece
+    };
+    let in_one_moment = [0x22, 0xfa, 0xff, 0xff, 0x07];
+    let scene = Scene::new();
+    for (contents, reason) in [
+        (piece(&[], &[0x12, 0]), "more records"),
+        (piece(&[], &[0x22, 0]), "more records"),
+        (piece(&in_one_moment, &[0x22, 0]), "more records"),
+        (piece(&[], &[0x7b]), "damaged"),
+        (vec![0; 33 << 20], "over 32 MiB"),
+    ] {
+        let heading = b"millpond recording 1\n".to_vec();
+        fs::write(scene.path("recording"), [heading, contents].concat()).unwrap();
+        let mut capped = Command::new("sh");
+        capped.args(["-c", "ulimit -d 200000; exec $0 report recording", MILLPOND]);
+        let ended = capped.current_dir(&scene.0).finish();
+        assert!(ended.status.code() == Some(125) && ended.err.contains(reason), "{}", ended.err);
+    }
+}

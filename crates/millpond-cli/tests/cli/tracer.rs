@@ -185,3 +185,39 @@ fn a_sanitized_child_runs_without_us() {
         assert_eq!(run(&[], script).current_dir(&scene.0).succeed().out, expected);
     }
 }
+
+#[test]
+fn children_neither_free_nor_fill_their_parents_blocks() {
+    let scene = scene_of("traced.c");
+    traced(&scene, &[], "unusual_children").succeed();
+    let verdict = scene.verdict();
+    assert_parts(&verdict["end"], &[("live", 48.0), ("unattributed", 0.0)]);
+    let sizes =
+        verdict["findings"].as_array().unwrap().iter().map(|it| it["bytes"].as_f64().unwrap());
+    assert!(sizes.fold(0.0, f64::max) < 60.0 * MIB, "{verdict:#}");
+}
+
+#[test]
+fn a_program_whose_segments_lie_apart_has_its_callers() {
+    let (scene, source) = (Scene::new(), crate_path("tests/corpus/growth/lost_buffer.c"));
+    let apart = ["-O0", "-Wl,-z,max-page-size=0x200000"];
+    scene
+        .why(&[], [compile("cc", source.to_str().unwrap(), &apart, scene.path("program"))])
+        .succeed();
+    assert_eq!(scene.verdict()["findings"][0]["stack"][1]["function"], "main");
+}
+
+#[test]
+fn objects_from_malloc_count_once() {
+    let (scene, script) = (Scene::new(), format!("{LEAK}print(len(kept))"));
+    let mut why = scene.why(&["--exact"], [python()]);
+    let kept = why.args(["-c", &script, "2"]).env("PYTHONMALLOC", "malloc").succeed().out;
+    let folded = scene.report().args(["--folded", "-", "--measure", "allocated"]).succeed().out;
+    let of_the_leak = folded.lines().filter(|stack| stack.contains("remember"));
+    let bytes: f64 =
+        of_the_leak.map(|stack| stack.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum();
+    assert!(
+        (200.0..450.0).contains(&(bytes / kept.trim().parse::<f64>().unwrap())),
+        "{bytes} {kept}"
+    );
+}

@@ -114,3 +114,16 @@ fn a_leak_through_countless_stacks_is_found_whole() {
     assert!(first["cause"] == "growth" && first["stack"][0]["line"] == 8, "{first:#}");
     assert!(first["bytes"].as_u64().unwrap() > 300 << 20, "{first:#}");
 }
+
+#[test]
+fn ctrl_c_reaches_a_command_that_has_left_our_group() {
+    let script = "import os, pty, sys
+child, terminal = pty.fork()
+if not child: os.execv(sys.argv[1], ['millpond', 'why', '-q', 'timeout', '60', 'sh', '-c', 'echo; sleep 99'])
+os.read(terminal, 9); os.write(terminal, b'\\3')
+print(os.waitstatus_to_exitcode(os.wait()[1]))";
+    let scene = Scene::new();
+    let ended =
+        Command::new(python()).args(["-c", script, MILLPOND]).current_dir(&scene.0).succeed();
+    assert!(["-2\n", "130\n"].contains(&&*ended.out), "{}", ended.out);
+}

@@ -144,3 +144,9 @@ CASE(small_objects_meet_the_limit) {
     free_small(last);
     filled(90 * MIB, 1);
 }
+
+CASE(shrinking_never_fails) {
+    char *large = filled(MIB, 1), *small = filled(8000, 2);
+    for (size_t size = 60 * KIB; size >= 16; size /= 2) while (malloc(size)) {}
+    CHECK(holds(realloc(large, 50000), 50000, 1) && holds(realloc(small, 700), 700, 2));
+}

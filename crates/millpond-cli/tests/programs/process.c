@@ -218,3 +218,14 @@ CASE(little_stack_is_needed) {
     while (*deepest == 'x') deepest++;
     CHECK(top - deepest < 10 * KIB);
 }
+
+CASE(the_keeper_is_gone_when_the_user_changes) {
+    free(filled(100 * MIB, 1));
+    CHECK(threads() == 2 && setresgid(-1, -1, -1) == 0 && threads() == 1);
+}
+
+CASE(pages_stay_once_the_program_has_asked_for_that) {
+    CHECK(mallopt(M_TRIM_THRESHOLD, -1) && mallopt(M_MMAP_MAX, 0));
+    for (int round = 0; round < 10; round++) free(memset(calloc(50, MIB), 1, 50 * MIB)), malloc_trim(0);
+    CHECK(resident() > 50 * MIB && resident() < 70 * MIB && stats().released == 0);
+}

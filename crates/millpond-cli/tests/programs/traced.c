@@ -107,3 +107,16 @@ CASE(own_pool) {
     for (size_t index = 0; index < 48; index++) tracer->freeing(pool + index * MIB, MIB);
     sleep(1);
 }
+
+/* 48 MiB live, which a child frees unseen, and a table that is only read while another child lives. */
+CASE(unusual_children) {
+    static char *blocks[48];
+    for (size_t index = 0; index < COUNT(blocks); index++) blocks[index] = filled(MIB, 1);
+    pid_t child = _Fork();
+    for (size_t index = 0; child == 0; index++) index < COUNT(blocks) ? free(blocks[index]) : _exit(0);
+    wait_for_success(child);
+    CHECK(holds(calloc(300, MIB), 300 * MIB, 0));
+    child = fork();
+    sleep(2);
+    if (child == 0) _exit(0);
+}

@@ -10,6 +10,7 @@ type Pointer = *mut c_void;
 type Handler = unsafe extern "C" fn(Pointer);
 
 symbols! {
+    fn look_up_at_exit;
     AT_EXIT = Next(c"__cxa_atexit"): unsafe extern "C" fn(Option<Handler>, Pointer, Pointer) -> c_int;
 }
 

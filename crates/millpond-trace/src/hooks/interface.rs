@@ -72,8 +72,10 @@ unsafe fn text<'a>(start: *const u8, len: usize) -> &'a [u8] {
 }
 
 unsafe extern "C" fn step(label: *const u8, len: usize) {
-    // SAFETY: the header asks for that many bytes.
-    link::ring().mark_step(unsafe { text(label, len) });
+    if link::is_connected() {
+        // SAFETY: the header asks for that many bytes.
+        link::ring().mark_step(unsafe { text(label, len) });
+    }
 }
 
 unsafe extern "C" fn section(name: *const u8, len: usize, exact: bool) {

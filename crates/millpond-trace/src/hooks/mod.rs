@@ -7,6 +7,7 @@ mod mapping;
 pub mod objects;
 
 pub fn look_up_symbols() {
+    exit::look_up_at_exit();
     exit::look_up_symbols();
     mapping::look_up_symbols();
 }

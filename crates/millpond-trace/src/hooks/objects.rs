@@ -4,6 +4,8 @@
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use millpond_interpose::symbols;
 
@@ -14,6 +16,8 @@ type Context = *mut c_void;
 
 /// Larger objects are passed on to `malloc`, and are seen there.
 const SMALL: usize = 512;
+/// Smaller arenas hold frames, and are taken even if `PYTHONMALLOC` sends all objects to `malloc`.
+const LEAST_ARENA: usize = 256 << 10;
 const ALIGNMENT: usize = 16;
 /// `PYMEM_DOMAIN_MEM` and `PYMEM_DOMAIN_OBJ`.
 const DOMAINS: [c_int; 2] = [1, 2];
@@ -43,6 +47,7 @@ unsafe impl<T> Sync for Inner<T> {}
 // SAFETY: as above.
 unsafe impl<T> Send for Inner<T> {}
 
+static LARGEST_UNSEEN: AtomicUsize = AtomicUsize::new(0);
 static ARENAS: OnceLock<Inner<Arenas>> = OnceLock::new();
 static OBJECTS: OnceLock<Inner<[Objects; 2]>> = OnceLock::new();
 
@@ -90,7 +95,7 @@ fn wrap_objects() {
 
 #[inline(always)]
 fn seen(object: *mut u8, size: usize) -> *mut u8 {
-    if (1..=SMALL).contains(&size) && !object.is_null() {
+    if size.wrapping_sub(1) < LARGEST_UNSEEN.load(Relaxed) && !object.is_null() {
         observe::object_allocated(object.addr(), size.next_multiple_of(ALIGNMENT));
     }
     object
@@ -128,6 +133,9 @@ wrappers! {
     allocate_arena(inner: Arenas, size: usize) -> *mut u8 {
         if OBJECTS.get().is_none() {
             wrap_objects();
+        }
+        if size >= LEAST_ARENA {
+            LARGEST_UNSEEN.store(SMALL, Relaxed);
         }
         thread::current().taking_arena.set(true);
         let arena = (inner.allocate)(inner.context, size);

@@ -1,8 +1,10 @@
 //! The program and its libraries.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::io::Write;
 use std::mem::MaybeUninit;
 use std::ops::Range;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -12,6 +14,7 @@ use millpond_record::wire::Event;
 use crate::link;
 use crate::tables::{self, announce_once, mix};
 
+#[derive(Clone)]
 pub struct Module {
     pub range: Range<usize>,
     bias: usize,
@@ -40,8 +43,16 @@ struct Entry {
 }
 
 symbols! {
-    fn look_up_symbols;
     FIND_OBJECT = First(c"_dl_find_object"): unsafe extern "C" fn(usize, *mut Found) -> c_int;
+}
+
+/// If its segments lie apart, `_dl_find_object` gives only one of them.
+static PROGRAM: OnceLock<Option<Module>> = OnceLock::new();
+
+pub fn look_up_symbols() {
+    FIND_OBJECT.look_up();
+    // SAFETY: no preconditions.
+    PROGRAM.get_or_init(|| search(unsafe { libc::getauxval(libc::AT_ENTRY) } as usize));
 }
 
 /// How many libraries had been unloaded when we last looked.
@@ -63,6 +74,11 @@ pub fn forget_if_unloaded() {
 
 /// From glibc 2.35 this takes no lock.
 pub fn find(address: usize) -> Option<Module> {
+    if let Some(program) =
+        PROGRAM.get().into_iter().flatten().find(|it| it.range.contains(&address))
+    {
+        return Some(program.clone());
+    }
     let Some(find_object) = FIND_OBJECT.known() else { return search(address) };
     let mut found = MaybeUninit::zeroed();
     // SAFETY: when the call succeeds it has filled `found`, whose entry is the loader's own.
@@ -118,12 +134,18 @@ fn each<F: FnMut(&libc::dl_phdr_info) -> bool>(mut visit: F) {
 pub fn announce(address: usize) {
     let Some(Module { range, bias, path, .. }) = find(address) else { return };
     announce_once(mix(!epoch(), range.start as u64), || {
-        let mut buffer = [MaybeUninit::uninit(); 1024];
-        let path = match path.to_bytes() {
-            b"" => rustix::fs::readlinkat_raw(rustix::fs::CWD, c"/proc/self/exe", &mut buffer)
-                .map_or(&[][..], |(path, _)| path),
-            path => path,
-        };
+        let link_to = if path.is_empty() { c"/proc/self/exe" } else { c"/proc/self/cwd" };
+        let (mut path, mut buffer) = (path.to_bytes(), [0; 1024]);
+        if !path.starts_with(b"/") {
+            let len =
+                rustix::fs::readlinkat_raw(rustix::fs::CWD, link_to, &mut buffer).unwrap_or(0);
+            let mut rest = &mut buffer[len..];
+            if !path.is_empty() {
+                let _ = rest.write_all(b"/").and_then(|()| rest.write_all(path));
+            }
+            let unused = rest.len();
+            path = &buffer[..buffer.len() - unused];
+        }
         let [start, end, bias] = [range.start, range.end, bias].map(|address| address as u64);
         link::send(&Event::Module { start, end, bias, path });
     });

@@ -242,7 +242,8 @@ impl Queue<OpenCl> {
         // SAFETY: the caller's promise. The offset is aligned, and the range is inside the memory.
         unsafe {
             let Place { memory, offset } = self.place(buffer)?;
-            if offset > 0 {
+            // OpenCL does not define using a memory object beside its own sub-buffers.
+            if !buffer.is_alone() {
                 return Ok(memory.create_sub_buffer(0, offset, buffer.len().max(1))?);
             }
             memory::retain_mem_object(memory.get()).map_err(ClError)?;

@@ -137,16 +137,29 @@ impl Wgpu {
 
     fn send(&self, queue: &WgpuQueue) -> Result<wgpu::SubmissionIndex, DeviceError> {
         let _turn = queue.submitting.lock();
-        let Batch { finished, open, .. } = std::mem::take(&mut *lock(queue));
+        let Batch { finished, open, commands } = std::mem::take(&mut *lock(queue));
         let submit = || {
             let last = open.map(wgpu::CommandEncoder::finish);
             queue.queue.submit(finished.into_iter().chain(last))
         };
-        self.checked(submit)?.ok_or_else(|| {
-            // wgpu tells of a lost device only when it is polled, and its queue is empty.
-            let polled = self.checked(|| self.device.poll(wgpu::PollType::wait_indefinitely()));
-            polled.err().unwrap_or_else(|| DeviceError::Other("the submission was refused".into()))
-        })
+        let sent = self.checked(submit).and_then(|index| {
+            index.ok_or_else(|| {
+                // wgpu tells of a lost device only when it is polled, and its queue is empty.
+                let polled = self.checked(|| self.device.poll(wgpu::PollType::wait_indefinitely()));
+                polled
+                    .err()
+                    .unwrap_or_else(|| DeviceError::Other("the submission was refused".into()))
+            })
+        });
+        sent.map_err(|error| if commands > 0 { self.give_up(&error) } else { error })
+    }
+
+    /// One invalid command takes its whole batch with it, whose other commands were said to succeed. No
+    /// buffer's contents can be trusted after that.
+    fn give_up(&self, error: &DeviceError) -> DeviceError {
+        DeviceError::Lost(
+            self.lost.get_or_init(|| format!("commands were dropped: {error}")).clone(),
+        )
     }
 }
 
@@ -273,6 +286,11 @@ impl Queue<Wgpu> {
         [x, y, z]: [u32; 3],
     ) -> Result<(), PoolError> {
         let backend = self.pool().backend();
+        let most = backend.device.limits().max_compute_workgroups_per_dimension;
+        if x.max(y).max(z) > most {
+            let words = format!("{x} by {y} by {z} workgroups, where the most is {most} each way");
+            return Err(DeviceError::Other(words).into());
+        }
         let entry = |(binding, buffer)| {
             // SAFETY: the bind group is used only below, while the buffers are borrowed.
             let resource = wgpu::BindingResource::Buffer(unsafe { self.binding(buffer)? });
@@ -316,7 +334,8 @@ impl Queue<Wgpu> {
     /// put them ahead.
     pub fn enqueue(&self, commands: wgpu::CommandBuffer) -> Result<(), PoolError> {
         let (backend, mut batch) = (self.pool().backend(), lock(self.raw()));
-        let earlier = backend.checked(|| batch.open.take().map(wgpu::CommandEncoder::finish))?;
+        let earlier = backend.checked(|| batch.open.take().map(wgpu::CommandEncoder::finish));
+        let earlier = earlier.map_err(|error| backend.give_up(&error))?;
         batch.finished.extend(earlier.into_iter().chain([commands]));
         Ok(backend.count_command(self.raw(), batch)?)
     }

@@ -48,6 +48,7 @@ fn configure() {
     CONFIGURED.call_once(|| {
         tracer::find(process::start());
         process::configure(Settings::from_environment());
+        crate::os::process::at_exit_or_unload(process::at_unload);
     });
 }
 

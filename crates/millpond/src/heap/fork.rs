@@ -13,7 +13,7 @@ use crate::os::process::{keeping_errno, stream_list};
 /// In the order in which they nest.
 type AllLocks = (
     Option<MutexGuard<'static, keeper::Control>>,
-    MutexGuard<'static, round::Rounds>,
+    Option<MutexGuard<'static, round::Rounds>>,
     MutexGuard<'static, small::Arenas>,
     Locked<'static>,
 );
@@ -29,7 +29,9 @@ static HELD: Held = Held(Cell::new(None));
 pub extern "C" fn before() {
     keeping_errno(|| {
         stream_list::lock();
-        let locks = (keeper::stop(), round::lock(), small::lock(), HEAP.lock());
+        // A child of a raw `clone` may have inherited the rounds as locked by a keeper that it lacks.
+        let locks =
+            (keeper::stop(), process::is_known().then(round::lock), small::lock(), HEAP.lock());
         HELD.0.set(Some(locks));
     });
 }

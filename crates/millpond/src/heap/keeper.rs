@@ -103,7 +103,7 @@ impl Control {
 fn run() {
     let may_open_files = MAIN_THREAD_LIVES.load(Relaxed) && thread::leave_descriptor_table();
     let _no_files = (!may_open_files).then(NoFiles::on_this_thread);
-    while STATE.load(SeqCst) == RUNNING {
+    while STATE.load(SeqCst) == RUNNING && !process::is_exiting() {
         let Some(pause) = round::make(may_open_files) else { break };
         if !may_open_files {
             gate::request(Need::Round);

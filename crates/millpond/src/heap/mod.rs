@@ -73,9 +73,12 @@ pub fn trim() -> usize {
 pub mod raw {
     pub use super::gate::{MALLOC_ALIGN, allocate as allocate_or, allocate_for_certain};
     pub use super::large::Request;
-    pub use super::process::{Caller, begin_exit, configure, is_known, without_keeper};
+    pub use super::process::{
+        Caller, begin_exit, configure, is_known, keep_all_pages, start, without_keeper,
+    };
     pub use super::route::*;
     pub use super::{stats, trim};
+    pub use crate::os::MADV_COLLAPSE;
     pub use crate::os::process::{
         abort, errno, keeping_errno, page_size, peak_resident, say, set_errno,
     };

@@ -3,6 +3,7 @@
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::time::Duration;
 
 use super::gate::{self, Need};
 use super::{HEAP, fork, keeper, round, small, tracer};
@@ -12,6 +13,7 @@ use crate::{Settings, Size};
 static HOME: OnceLock<Home> = OnceLock::new();
 static ID: AtomicU32 = AtomicU32::new(0);
 static EXITING: AtomicBool = AtomicBool::new(false);
+static STUCK: AtomicBool = AtomicBool::new(false);
 
 /// Who is calling. The dynamic loader allocates under locks that starting a thread needs.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,7 +46,11 @@ pub fn configure(settings: Settings) {
     if let Some(mut control) = keeper::stop() {
         control.watch_main_thread();
     }
-    os::process::at_exit_or_unload(at_unload);
+}
+
+/// For a program that has asked glibc never to return memory, and may count on that for RDMA.
+pub fn keep_all_pages() {
+    HEAP.os.keep_all_pages();
 }
 
 pub fn become_known() {
@@ -64,13 +70,26 @@ pub fn is_exiting() -> bool {
 pub fn begin_exit() {
     if is_known() {
         EXITING.store(true, Relaxed);
+        let stays_locked = |_| {
+            let is_locked = HEAP.is_locked();
+            if is_locked {
+                os::thread::pause(Duration::from_millis(1));
+            }
+            is_locked
+        };
+        STUCK.store(is_stuck() || (0..200).all(stays_locked), Relaxed);
     }
 }
 
-/// Also runs when a library that holds this crate is unloaded, whose code must not run on.
-extern "C" fn at_unload() {
+/// A signal handler has called `exit` while its own thread held the heap's lock.
+pub fn is_stuck() -> bool {
+    STUCK.load(Relaxed)
+}
+
+/// For exit, and for when a library that holds this crate is unloaded, whose code must not run on.
+pub extern "C" fn at_unload() {
     begin_exit();
-    if let Some(mut control) = keeper::stop() {
+    if let Some(mut control) = (!is_stuck()).then(keeper::stop).flatten() {
         control.forget_main_thread();
     }
 }
@@ -125,7 +144,7 @@ pub fn attend(caller: Caller) {
             gate::open(small::zone(), small::supply());
         }
     }
-    if !gate::is_open() {
+    if !gate::is_open() && !is_stuck() {
         os::process::keeping_errno(|| meet_needs(caller));
     }
 }

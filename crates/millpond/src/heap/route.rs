@@ -70,10 +70,12 @@ pub unsafe fn reallocate_or(
 ) -> *mut u8 {
     if gate::admits_object(object) && gate::admits(size) {
         // SAFETY: it is mimalloc's by its address, and live by the caller's promise.
-        unsafe { mi::mi_realloc(object.cast(), size.max(MALLOC_ALIGN)) }.cast()
-    } else {
-        slow()
+        let resized = unsafe { mi::mi_realloc(object.cast(), size.max(MALLOC_ALIGN)) };
+        if !resized.is_null() {
+            return resized.cast();
+        }
     }
+    slow()
 }
 
 /// Null if refused.
@@ -104,6 +106,7 @@ pub unsafe fn free(object: *mut u8, caller: Caller) -> Result<(), Foreign> {
             unsafe { mi::mi_free(object.cast()) };
             process::attend(caller);
         }
+        Owner::Large(_) if process::is_stuck() => {}
         Owner::Large(start) => keeping_errno(|| {
             live(HEAP.free(start), "free", object);
             process::after_large(caller);
@@ -122,7 +125,7 @@ pub unsafe fn reallocate(
     caller: Caller,
 ) -> Result<*mut u8, Foreign> {
     process::attend(caller);
-    Ok(match owner(object)? {
+    let resized = match owner(object)? {
         Owner::Large(start) if !is_small(request) => with_large(request.size, caller, || {
             live(HEAP.resize(start, request), "realloc", object)
         }),
@@ -141,7 +144,10 @@ pub unsafe fn reallocate(
             }
             new
         },
-    })
+    };
+    // SAFETY: after a refusal it is still live. Programs count on shrinking never to fail.
+    let stays = resized.is_null() && request.size <= unsafe { usable_size(object)? };
+    Ok(if stays { object } else { resized })
 }
 
 /// # Safety
@@ -152,6 +158,11 @@ pub unsafe fn usable_size(object: *mut u8) -> Result<usize, Foreign> {
         Owner::Small => unsafe { mi::mi_usable_size(object.cast()) },
         Owner::Large(start) => live(HEAP.usable_size(start), "use", object),
     })
+}
+
+/// The program is changing the protection, locks or advice of these addresses, whoever's they are.
+pub fn note_altered(start: usize, len: usize) {
+    HEAP.note_altered(Span::between(Offset(start), Offset(start.saturating_add(len))));
 }
 
 #[inline]

@@ -266,6 +266,10 @@ impl Os for Fake {
         !fails
     }
 
+    fn renew(&self, pages: Span) -> bool {
+        self.discard(pages)
+    }
+
     fn move_frame(&self, from: Offset, to: Offset) -> bool {
         assert_ne!(self.machine.moves, Moves::Unsafe, "a move under a registration cache");
         let mut state = self.call();

@@ -106,7 +106,7 @@ impl Cgroup {
             let ours = if v1 { names_memory(controllers) } else { controllers.is_empty() };
             ours.then(|| group.try_push_str(path).ok())?
         })?;
-        let mount_len =
+        let mut find_mount = |must_hold_group: bool| {
             files::find(&files::path(format_args!("{root}/proc/self/mountinfo"))?, |line| {
                 let (mount, file_system) = line.split_once(" - ")?;
                 let mut file_system = file_system.split(' ');
@@ -116,11 +116,14 @@ impl Cgroup {
                 let mut mount = mount.split(' ');
                 let (mounted_group, point) = (mount.nth(3).filter(|_| ours)?, mount.next()?);
                 // A container sees its own group at the mount point, under whatever name.
-                let below = group.strip_prefix(mounted_group.trim_end_matches('/')).unwrap_or("");
+                let below = group.strip_prefix(mounted_group.trim_end_matches('/'));
+                let below = below.or((!must_hold_group).then_some(""))?;
                 directory.clear();
                 write!(directory, "{root}{point}{}", below.trim_end_matches('/')).ok()?;
                 Some(root.len() + point.len())
-            })?;
+            })
+        };
+        let mount_len = [true, false].into_iter().find_map(&mut find_mount)?;
         Some(Self { controller, directory, mount_len })
     }
 

@@ -10,7 +10,7 @@ use super::{FRAME, KIB, MapError, MappingCount, Os, Pages, files, process};
 use crate::placement::{Offset, Span};
 
 /// From Linux 6.1; the libc crate lacks it on some targets.
-const MADV_COLLAPSE: c_int = 25;
+pub const MADV_COLLAPSE: c_int = 25;
 const MOST_PAGES_IN_A_FRAME: usize = FRAME / (4 * KIB);
 
 /// Libraries that remember which pages stand behind an address, for RDMA, and learn of changes by
@@ -25,6 +25,7 @@ pub struct Linux {
     /// 0 until asked; then 1 for no and 2 for yes.
     huge_pages: AtomicU8,
     moves_forbidden: AtomicBool,
+    keeps_all_pages: AtomicBool,
     /// When the loaded libraries were last found harmless, in microseconds, and their size then.
     libraries_checked: AtomicU64,
     library_bytes: AtomicUsize,
@@ -38,6 +39,7 @@ impl Linux {
             page_size: AtomicUsize::new(0),
             huge_pages: AtomicU8::new(0),
             moves_forbidden: AtomicBool::new(false),
+            keeps_all_pages: AtomicBool::new(false),
             libraries_checked: AtomicU64::new(0),
             library_bytes: AtomicUsize::new(0),
         }
@@ -52,6 +54,11 @@ impl Linux {
 
     pub fn forbid_moves(&self) {
         self.moves_forbidden.store(true, Relaxed);
+    }
+
+    pub fn keep_all_pages(&self) {
+        self.forbid_moves();
+        self.keeps_all_pages.store(true, Relaxed);
     }
 
     /// `dl_iterate_phdr` would be simpler, but it takes a lock under which callers' callbacks wait
@@ -127,16 +134,26 @@ impl Os for Linux {
 
     fn unmap(&self, frames: Span) -> bool {
         // SAFETY: the span has no live block; see `Os`.
-        unsafe { libc::munmap(pointer(frames.start), frames.len()) == 0 }
+        !self.keeps_all_pages() && unsafe { libc::munmap(pointer(frames.start), frames.len()) == 0 }
     }
 
     fn discard(&self, pages: Span) -> bool {
+        if self.keeps_all_pages() {
+            return false;
+        }
         // Dropping part of a huge page only unmaps it: the cgroup is charged for the whole until
         // the kernel runs short. `MADV_FREE` splits it at once.
         if pages != pages.inner(FRAME) {
             madvise(pages, libc::MADV_FREE);
         }
         madvise(pages, libc::MADV_DONTNEED)
+    }
+
+    fn renew(&self, pages: Span) -> bool {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANON | libc::MAP_FIXED;
+        let (start, access) = (pointer(pages.start), libc::PROT_READ | libc::PROT_WRITE);
+        // SAFETY: the span has no live block; see `Os`.
+        unsafe { libc::mmap(start, pages.len(), access, flags, -1, 0) == start }
     }
 
     fn move_frame(&self, from: Offset, to: Offset) -> bool {
@@ -155,6 +172,10 @@ impl Os for Linux {
     fn copy(&self, from: Span, to: Offset) {
         // SAFETY: both are mapped, and lie in different extents that the caller has taken.
         unsafe { pointer(to).copy_from_nonoverlapping(pointer(from.start), from.len()) }
+    }
+
+    fn keeps_all_pages(&self) -> bool {
+        self.keeps_all_pages.load(Relaxed)
     }
 
     fn has_huge_pages(&self) -> bool {

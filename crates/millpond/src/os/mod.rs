@@ -15,7 +15,7 @@ use std::time::Duration;
 pub use files::NoFiles;
 pub use home::Home;
 pub use limits::Limits;
-pub use linux::Linux;
+pub use linux::{Linux, MADV_COLLAPSE};
 pub use table::{Sparse, Table};
 
 use crate::placement::{Offset, Span};
@@ -70,11 +70,18 @@ pub trait Os {
     fn unmap(&self, frames: Span) -> bool;
     /// Drops the memory and keeps the addresses, which then read as zero.
     fn discard(&self, pages: Span) -> bool;
+    /// Like `discard`, and also drops whatever protection, locks and advice they were given.
+    fn renew(&self, pages: Span) -> bool;
     /// Moves one frame over a mapped one, and leaves its old addresses unmapped. After a failure
     /// the source is intact, but the destination may be unmapped.
     fn move_frame(&self, from: Offset, to: Offset) -> bool;
     fn zero(&self, bytes: Span);
     fn copy(&self, from: Span, to: Offset);
+
+    /// Then nothing is unmapped, discarded or moved.
+    fn keeps_all_pages(&self) -> bool {
+        false
+    }
 
     fn has_huge_pages(&self) -> bool;
     fn advise(&self, frames: Span, pages: Pages);

@@ -66,7 +66,7 @@ impl Thread {
             {
                 break;
             }
-            sleep(&AtomicU32::new(0), 0, Duration::from_micros(50));
+            pause(Duration::from_micros(50));
         }
     }
 }
@@ -84,6 +84,10 @@ pub fn sleep(word: &AtomicU32, value: u32, time: Duration) {
     let time = futex::Timespec::try_from(time).ok();
     // Every error means "look again".
     let _ = futex::wait(word, futex::Flags::PRIVATE, value, time.as_ref());
+}
+
+pub fn pause(time: Duration) {
+    sleep(&AtomicU32::new(0), 0, time);
 }
 
 pub fn wake(word: &AtomicU32) {

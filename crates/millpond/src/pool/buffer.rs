@@ -22,6 +22,7 @@ pub(super) struct Lease<B: Backend> {
     piece: Piece,
     len: usize,
     label: u16,
+    is_given_up: bool,
     /// The queue that it was allocated on, whose work up to `busy_until` may be its last owner's.
     pub home: usize,
     pub busy_until: Tick,
@@ -39,7 +40,17 @@ impl<B: Backend> Buffer<B> {
     pub(super) fn new(shared: Arc<Shared<B>>, home: usize, len: usize, grant: Grant<B>) -> Self {
         let Grant { piece, memory, busy_until, label } = grant;
         let users = AtomicU64::new(Queues::only(home).0);
-        Self(Box::new(Lease { memory, shared, piece, len, label, home, busy_until, users }))
+        Self(Box::new(Lease {
+            memory,
+            shared,
+            piece,
+            len,
+            label,
+            is_given_up: false,
+            home,
+            busy_until,
+            users,
+        }))
     }
 
     /// The bytes that were asked for.
@@ -58,6 +69,19 @@ impl<B: Backend> Buffer<B> {
         lease.label = lease.shared.lock().relabel(lease.len, lease.label, label);
     }
 
+    /// Gives its memory back to the driver now, if no other buffer shares that, so that it is not reused.
+    /// This is for memory that other objects of the driver's still refer to.
+    ///
+    /// # Safety
+    /// The driver keeps released memory for the work that uses it, as OpenCL and wgpu do.
+    pub unsafe fn give_up(mut self) {
+        self.0.is_given_up = self.is_alone();
+    }
+
+    pub(crate) fn is_alone(&self) -> bool {
+        self.0.piece.is_whole
+    }
+
     /// For a back end's own use. [`Queue::place`](crate::Queue::place) also keeps the order.
     pub(crate) fn start(&self) -> Place<'_, B> {
         // SAFETY: a slab is released only when it is empty, and `shared` keeps the pool alive.
@@ -69,6 +93,12 @@ impl<B: Backend> Drop for Lease<B> {
     #[inline]
     fn drop(&mut self) {
         let mut state = self.shared.lock();
+        if self.is_given_up {
+            let eviction = state.give_up(self.piece, self.len, self.label);
+            drop(state);
+            self.shared.release(eviction);
+            return;
+        }
         state.free(self.piece, self.len, self.label, Queues(*self.users.get_mut()));
         if state.is_over_cache_limit() {
             let eviction = state.evict_down_to_cache_limit();

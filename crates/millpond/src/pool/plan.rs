@@ -86,10 +86,12 @@ impl<B: Backend> State<B> {
         let over_budget = total.saturating_sub(limit).max(too_many.into());
         let over_ceiling = if request.is_hurried { 0 } else { self.over_ceiling(request, total) };
         if over_budget > 0 || over_ceiling > 0 {
-            let loosely = self
-                .slabs
-                .take_sole(queue, len, 2 * len)
-                .or_else(|| self.adopt(queue, len, 2 * len));
+            // Room that lies unused in a live buffer's slab cannot be had back at the budget.
+            let taken = self.reserved - self.slabs.empty_bytes() - self.pending_bytes;
+            let unused = taken.saturating_sub(self.tally.live);
+            let most = len + len.min((self.limits.budget / 16).saturating_sub(unused));
+            let loosely =
+                self.slabs.take_sole(queue, len, most).or_else(|| self.adopt(queue, len, most));
             if let Some(piece) = loosely {
                 return Plan::Use(piece);
             }

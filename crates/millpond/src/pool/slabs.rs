@@ -42,6 +42,8 @@ pub struct Slab<M> {
 pub struct Piece {
     pub slab: SlabId,
     extent: Id,
+    /// It is all of its slab.
+    pub is_whole: bool,
     pub offset: usize,
     pub len: usize,
 }
@@ -201,9 +203,15 @@ impl<M> Slabs<M> {
         }
         let slab = &mut self[id];
         slab.taken += span.len();
-        let (queue, tenure) = (slab.queue, slab.tenure);
+        let (queue, tenure, is_whole) = (slab.queue, slab.tenure, slab.len == span.len());
         let extent = self.extents(queue, tenure).take(extent, span);
-        Piece { slab: id, extent, offset: span.start.0 & ((1 << SHIFT) - 1), len: span.len() }
+        Piece {
+            slab: id,
+            extent,
+            is_whole,
+            offset: span.start.0 & ((1 << SHIFT) - 1),
+            len: span.len(),
+        }
     }
 
     /// `in_use` says that the slab's queue may still be working on the piece.

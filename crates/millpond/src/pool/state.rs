@@ -128,10 +128,23 @@ impl<B: Backend> State<B> {
     }
 
     #[inline]
-    pub fn free(&mut self, piece: Piece, len: usize, label: u16, users: Queues) {
+    fn uncount(&mut self, len: usize, label: u16) {
         self.tally.labels[usize::from(label)].1 -= len;
         self.tally.buffers -= 1;
         self.tally.live -= len;
+    }
+
+    /// The piece is a whole slab.
+    #[cold]
+    pub fn give_up(&mut self, piece: Piece, len: usize, label: u16) -> Eviction<B> {
+        self.uncount(len, label);
+        self.slabs.give(piece, self.now, false, Tick::FOREVER);
+        self.evict(vec![piece.slab])
+    }
+
+    #[inline]
+    pub fn free(&mut self, piece: Piece, len: usize, label: u16, users: Queues) {
+        self.uncount(len, label);
         let (now, home) = (self.tick(), self.slabs[piece.slab].queue);
         let users = if self.limits.any_queue { Queues::first(self.queues.len()) } else { users };
         let timeline = &mut self.queues[home];

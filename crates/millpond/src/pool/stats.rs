@@ -53,6 +53,10 @@ impl fmt::Display for PoolStats {
             })?;
             f.write_str(")")?;
         }
+        let padding = self.reserved.saturating_sub(self.live + self.cached + self.in_flight);
+        if padding > self.budget / 64 {
+            write!(f, ", {} of padding", Size(padding))?;
+        }
         let [cached, in_flight, budget] = [self.cached, self.in_flight, self.budget].map(Size);
         write!(f, ", {cached} cached and {in_flight} in flight, of a budget of {budget}")
     }

@@ -81,6 +81,28 @@ fn wgpus_limits_and_its_loss_are_errors() {
 }
 
 #[test]
+fn a_refused_batch_is_never_read_as_if_it_had_run() {
+    let (device, queue) = wgpu_device();
+    let queue = Pool::new(Wgpu::new(device.clone())).queue(queue.into()).unwrap();
+    let (mut buffer, step) = (queue.upload(&[1; 4]).unwrap(), queue.step().unwrap());
+    queue.write(&mut buffer, 0, &[2; 4]).unwrap();
+    let usage = wgpu::BufferUsages::COPY_DST;
+    let gone = device.create_buffer(&wgpu::BufferDescriptor {
+        label: None,
+        size: 4,
+        usage,
+        mapped_at_creation: false,
+    });
+    let mut encoder = device.create_command_encoder(&Default::default());
+    encoder.clear_buffer(&gone, 0, None);
+    queue.enqueue(encoder.finish()).unwrap();
+    gone.destroy();
+    drop(step);
+    let error = queue.read(&buffer, 0, &mut [0; 4]).unwrap_err().to_string();
+    assert!(error.contains("commands were dropped"), "{error}");
+}
+
+#[test]
 fn wgpus_callbacks_may_use_the_pool() {
     let (device, raw) = wgpu_device();
     let queue = Pool::new(Wgpu::new(device)).queue(raw.clone().into()).unwrap();

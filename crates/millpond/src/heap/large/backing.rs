@@ -102,7 +102,7 @@ impl<O: Os> Heap<O> {
         }
         let warm = site.pieces.iter().filter(|piece| piece.was == Kind::Warm);
         state.count_reuse(warm.map(|piece| piece.span.len()).sum());
-        Block { id, span: site.span, fresh: fresh > 0 }
+        Block { id, span: site.span, fresh: fresh > 0, altered: false }
     }
 
     /// Maps a site's vacant frames. Unless that gives `Ok(true)`, the site is given up.

@@ -35,7 +35,7 @@ use self::stash::Stash;
 use self::state::State;
 use super::ledger::Ledger;
 use crate::os::{MIB, Os};
-use crate::placement::{Kind, Offset};
+use crate::placement::{Kind, Offset, Span};
 
 /// Zeroed blocks above this size get fresh pages, which cost nothing until written. It is glibc's
 /// own highest threshold, so we never clear memory that glibc would leave alone.
@@ -116,12 +116,25 @@ impl<O: Os> Heap<O> {
 
     pub fn free(&self, start: Offset) -> Result<(), NotLive> {
         let block = self.blocks.remove(self.os.zone(), start).ok_or(NotLive)?;
-        self.stash.put(&self.os, block, |block| self.retire(block));
+        if block.altered {
+            self.retire(block);
+        } else {
+            self.stash.put(&self.os, block, |block| self.retire(block));
+        }
         Ok(())
+    }
+
+    /// It waits for no lock, since signal handlers change protection too.
+    pub fn note_altered(&self, pages: Span) {
+        self.blocks.mark_altered(self.os.zone(), pages);
     }
 
     pub fn usable_size(&self, start: Offset) -> Result<usize, NotLive> {
         Ok(self.blocks.get(self.os.zone(), start).ok_or(NotLive)?.span.end - start)
+    }
+
+    pub fn is_locked(&self) -> bool {
+        self.state.try_lock().is_err()
     }
 
     /// Freed memory that is kept for reuse, apart from the little in the stash.
@@ -178,7 +191,7 @@ impl<O: Os> Heap<O> {
                 let id = state.extents.take(id, span);
                 state.count_reuse(span.len());
                 drop(state);
-                return Some(self.cleared(Block { id, span, fresh: false }, shape));
+                return Some(self.cleared(Block { id, span, fresh: false, altered: false }, shape));
             }
             let (first, span) = site::choose(&state.extents, shape, recycle)?;
             let site = site::claim(&mut state.extents, first, span);
@@ -191,6 +204,7 @@ impl<O: Os> Heap<O> {
 
     fn should_recycle(&self, len: usize, zeroed: bool) -> bool {
         match zeroed {
+            _ if self.os.keeps_all_pages() => true,
             true => len <= MOST_CLEARED,
             false => len <= SURELY_DENSE || self.cached() >= len / 2,
         }

@@ -81,10 +81,22 @@ impl<O: Os> Heap<O> {
     /// Takes a block that the program no longer has off the ledger and into the cache.
     pub(super) fn retire(&self, block: Block) {
         self.ledger.refund_large(block.span.len());
-        if block.fresh && block.span.len() > CACHED_ON_TRUST {
+        if block.altered && !self.os.keeps_all_pages() {
+            self.renew(block);
+        } else if block.fresh && block.span.len() > CACHED_ON_TRUST {
             self.cache_only_what_is_resident(block);
         } else {
             self.lock().extents.give(block.id, Kind::Warm);
+        }
+    }
+
+    /// If the system refuses, the block stays taken for good.
+    fn renew(&self, Block { id, span, .. }: Block) {
+        self.mappings.spend();
+        if self.os.renew(span) {
+            self.keep_partly_dropped_frames_small(span);
+            self.give_back_hollow(id);
+            self.released.fetch_add(span.len(), Relaxed);
         }
     }
 

@@ -42,7 +42,7 @@ impl<O: Os> Heap<O> {
         if end <= old.span.end {
             return Ok((start, self.shrink(old, end)));
         }
-        let movable = old.span.len() >= SMALLEST_MOVED && request.align <= FRAME;
+        let movable = old.span.len() >= SMALLEST_MOVED && request.align <= FRAME && !old.altered;
         let grown = self.charged(end - old.span.end, || {
             let grown = match self.extend(old, end).ok()? {
                 Some(block) => Some(block),
@@ -88,7 +88,7 @@ impl<O: Os> Heap<O> {
         };
         self.lock().extents.join(block.id, tail.id);
         let span = Span::between(block.span.start, end);
-        Ok(Some(Block { id: block.id, span, fresh: block.fresh || tail.fresh }))
+        Ok(Some(Block { span, fresh: block.fresh || tail.fresh, ..block }))
     }
 
     /// Moves a block to vacant frames, at the same place within a frame. `Ok(None)` if it must be

@@ -38,6 +38,10 @@ pub fn start(zone: Span) {
     ZONE.get_or_init(|| zone);
     // SAFETY: these calls have no preconditions, and the hooks live as long as mimalloc does.
     unsafe {
+        // Its variables could otherwise put objects outside our arenas, or refuse them all.
+        mi::mi_option_set(mi::mi_option_reserve_os_memory, 0);
+        mi::mi_option_set(mi::mi_option_reserve_huge_os_pages, 0);
+        mi::mi_option_set(mi::mi_option_disallow_arena_alloc, 0);
         mi::mi_process_init();
         mi::mi_option_set(mi::mi_option_disallow_os_alloc, 1);
         mi::mi_option_set(mi::mi_option_page_commit_on_demand, 0);

@@ -14,6 +14,7 @@ enum Step {
     Resize(Index, usize),
     Release(usize),
     Examine,
+    Alter(Index),
 }
 
 fn size() -> impl Strategy<Value = usize> {
@@ -31,6 +32,7 @@ fn step() -> impl Strategy<Value = Step> {
         4 => (any::<Index>(), size()).prop_map(|(index, size)| Step::Resize(index, size)),
         1 => size().prop_map(Step::Release),
         1 => Just(Step::Examine),
+        1 => any::<Index>().prop_map(Step::Alter),
     ]
 }
 
@@ -68,6 +70,11 @@ proptest! {
                 Step::Allocate(request) => outcome = program.allocate(request),
                 Step::Free(index) if count > 0 => program.free(index.index(count)),
                 Step::Resize(index, size) if count > 0 => outcome = program.resize(index.index(count), size),
+                Step::Alter(index) if count > 0 => {
+                    let block = program.live[index.index(count)];
+                    program.heap.note_altered(Span::at(block.start + block.request.size / 2, 1));
+                    assert!(program.heap.blocks.get(ZONE, block.start).unwrap().altered);
+                }
                 Step::Release(bytes) => program.heap.release(bytes),
                 _ => _ = program.heap.examine_trials(),
             }

@@ -1,4 +1,4 @@
-"""These test the wheel that `scripts/wheel --install` has put in this environment."""
+"""For python/tests and trust/, which test the wheel that `scripts/wheel --install` installed."""
 
 import json
 import os
@@ -22,12 +22,12 @@ class Scene:
         (self.folder / name).write_text(dedent(text).lstrip("\n"))
         return name
 
-    def run(self, *command, status=0, **variables):
+    def run(self, *command, status=0, timeout=240, **variables):
         environment = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"} | variables
         ended = subprocess.run(
-            command, cwd=self.folder, env=environment, capture_output=True, text=True, timeout=240
+            command, cwd=self.folder, env=environment, capture_output=True, text=True, timeout=timeout, stdin=subprocess.DEVNULL, errors="replace"
         )
-        assert ended.returncode == status, ended.stdout + ended.stderr
+        assert status in (None, ended.returncode), ended.stdout + ended.stderr
         return ended
 
     def python(self, text, *, under=(), **options):
