@@ -111,11 +111,11 @@ proptest! {
         let Ok((recording, cut)) = read(&bytes[..]) else { return Ok(()) };
         let history = History::new(&recording);
         let verdict = Verdict::of(&history, cut);
-        let changes = changes((&history, &verdict), (&history, &verdict));
+        let changes = changes((&history, &verdict), &history, &verdict);
         for changes in [None, Some(&changes)] {
             prop_assert!(!millpond_report::text(&verdict, changes).contains('\0'));
             serde_json::from_str::<serde_json::Value>(&millpond_report::json(&verdict, changes)).unwrap();
-            millpond_report::html(&history, &verdict, changes, None);
+            millpond_report::html(&history, &verdict, changes, &|_| None);
         }
         for measure in [Measure::Peak, Measure::End, Measure::Growth, Measure::Churn] {
             millpond_report::pprof(&history, &verdict, measure);
