@@ -25,7 +25,14 @@ class Scene:
     def run(self, *command, status=0, timeout=240, **variables):
         environment = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"} | variables
         ended = subprocess.run(
-            command, cwd=self.folder, env=environment, capture_output=True, text=True, timeout=timeout, stdin=subprocess.DEVNULL, errors="replace"
+            command,
+            cwd=self.folder,
+            env=environment,
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+            stdin=subprocess.DEVNULL,
+            errors="replace",
         )
         assert status in (None, ended.returncode), ended.stdout + ended.stderr
         return ended

@@ -38,7 +38,8 @@ def test_each_system_call_fails_in_turn(scene, library):
         (call, turn)
         for call in calls.keys() - NEVER_FAIL
         for turn in [*range(1, 13), *(int(12 * 1.25**power) for power in range(1, 20))]
-        if turn <= calls[call]
+        # The loader itself crashes without its first mapping.
+        if turn <= calls[call] and (call, turn) != ("mmap", 1)
     ]
     for call, turn in turns:
         fault = f"--inject={call}:error=ENOMEM:when={turn}"
@@ -57,9 +58,15 @@ def test_what_starts_under_an_address_limit_is_right(scene, launcher):
 
 def test_valgrind_finds_no_fault_in_the_libraries(scene):
     """It is told to leave `malloc` to them, and so checks their own reads, writes and system calls."""
-    valgrind = ["valgrind", "-q", "--error-exitcode=9", "--soname-synonyms=somalloc=nouserintercepts"]
+    valgrind = [
+        "valgrind",
+        "-q",
+        "--error-exitcode=9",
+        "--soname-synonyms=somalloc=nouserintercepts",
+    ]
     scene.run("millpond", "run", *valgrind, *WORK)
-    scene.run("millpond", "why", *valgrind, *WORK)
+    valgrind += [f"--suppressions={ROOT}/trust/probe.supp"]
+    scene.run("millpond", "why", "millpond", "run", *valgrind, *WORK)
 
 
 def test_valgrind_finds_no_fault_in_the_watcher(scene):
@@ -122,8 +129,18 @@ def test_the_libraries_run_on_the_oldest_glibc(scene):
     (loader,) = root.glob("lib64/ld-linux*")
     flags = ["-std=gnu2x", "-pthread", "-rdynamic", "-I", ROOT / "crates/millpond-malloc/include"]
     flags += [f"-Wl,--dynamic-linker={loader},-rpath={loader.parent}", "-ldl"]
-    scene.run(compiler, PROGRAMS / "process.c", *flags, "-o", "old")
-    for case in "fork_while_threads_allocate", "fork_handlers_may_allocate", "threads_come_and_go":
+    early = """
+        #include <pthread.h>
+        #include <stdlib.h>
+        static void allocate(void) { free(malloc(1 << 20)); }
+        __attribute__((constructor)) static void start(void) { pthread_atfork(allocate, 0, allocate); }
+    """
+    shared = ["-shared", "-fPIC", "-fno-builtin", "-pthread"]
+    scene.run(compiler, *shared, scene.write("early.c", early), "-o", "early.so")
+    scene.run(
+        compiler, PROGRAMS / "process.c", "-Wl,--no-as-needed", "./early.so", *flags, "-o", "old"
+    )
+    for case in "fork_while_threads_allocate", "threads_come_and_go":
         scene.run("millpond", "run", "./old", case)
     scene.run("millpond", "why", "millpond", "run", "./old", "fork_while_threads_allocate")
     assert scene.verdict()["totals"]["allocations"] > 1000

@@ -16,6 +16,8 @@ def test_it_stays_flat(scene, periods, seconds, slots):
     print("resident MiB, live MiB, mappings, MiB a second", output, sep="\n")
     rows = [[float(word) for word in line.split()] for line in output.splitlines()][1:]
     third = len(rows) // 3
-    early, late = ([*map(median, zip(*part, strict=True))] for part in (rows[:third], rows[-third:]))
+    early, late = (
+        [*map(median, zip(*part, strict=True))] for part in (rows[:third], rows[-third:])
+    )
     assert late[0] <= 1.1 * early[0] and late[2] <= 1.25 * early[2] and late[3] >= 0.8 * early[3]
     assert max(row[0] for row in rows) <= 1.15 * max(row[1] for row in rows)

@@ -5,13 +5,11 @@ import time
 
 import mlx.core as mx
 
-if "--limit" in sys.argv:
-    mx.set_cache_limit(32 << 20)
-
+mx.set_cache_limit(32 << 20 if "--limit" in sys.argv else 8 << 30)
 total = 0.0
-for tokens in range(200, 1000, 2):
+for tokens in range(200, 1000, 4):
     hidden = mx.ones((tokens, 2048))
     total += (hidden * 2).sum().item()
-    time.sleep(0.005)
+    time.sleep(0.015)
 print(total)
 print(f"MLX's cache has {mx.get_cache_memory() >> 20} MiB", file=sys.stderr)

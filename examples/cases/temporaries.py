@@ -1,4 +1,4 @@
-"""Unfused attention, queued on an OpenCL device much faster than it runs. Add `--pool` to cure it."""
+"""Unfused layers on OpenCL, whose buffers are let go only at a flush. Add `--pool` to cure it."""
 
 import sys
 
@@ -7,20 +7,23 @@ import pyopencl as cl
 import pyopencl.array as cl_array
 import pyopencl.clmath as cl_math
 
-TOKENS, LAYERS = 1536, 32
+import millpond.opencl
+
+TOKENS, LAYERS = 3072, 6
 queue = cl.CommandQueue(cl.Context(cl.get_platforms()[0].get_devices()[:1]))
-allocator = None
-if "--pool" in sys.argv:
-    import millpond.opencl
-
-    allocator = millpond.opencl.Pool(queue)
+until_flush: list[cl.Buffer] = []
 
 
-def layer(scores: cl_array.Array) -> cl_array.Array:
-    return cl_math.exp(scores * -0.125 + 0.5) * 0.25
+def allocate_until_flush(size: int) -> cl.Buffer:
+    until_flush.append(cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, size))
+    return until_flush[-1]
 
 
+allocator = millpond.opencl.Pool(queue) if "--pool" in sys.argv else allocate_until_flush
 scores = cl_array.zeros(queue, TOKENS * TOKENS, np.float32, allocator=allocator)
-for _ in range(LAYERS):
-    scores = layer(scores)
-print(f"{scores.get().mean():.6f}")
+for _ in range(2):
+    for _ in range(LAYERS):
+        scores = cl_math.exp(scores * -0.125 + 0.5) * 0.25
+    queue.finish()
+    until_flush.clear()
+print(f"{scores[:1].get()[0]:.6f}")

@@ -111,7 +111,9 @@ def test_markers_are_exact(scene, workers):
     scene.write("test_it.py", MARKED)
     output = scene.run("python", "-m", "pytest", "--millpond", "-rA", workers, status=1).stdout
     failed = {name for name, outcome in outcomes(output).items() if outcome != "PASSED"}
-    assert failed == {"test_just_above", "test_small_objects", "test_own_failure", "test_method"}, output
+    assert failed == {"test_just_above", "test_small_objects", "test_own_failure", "test_method"}, (
+        output
+    )
     assert re.search(r"and max_peak is 1.0 MiB:\n.* MiB  test_it.py:9 in", output)
     assert re.search(r"and max_growth is 100.0 KiB:\n.* KiB  test_it.py:14 in", output)
     assert "assert 1 == 2" in output and "6 passed" in output

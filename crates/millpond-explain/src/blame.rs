@@ -26,7 +26,7 @@ const RUNTIMES: [&str; 9] = [
     "libgomp",
     "libmillpond",
 ];
-const RUNTIME_FUNCTIONS: [&str; 9] = [
+const RUNTIME_FUNCTIONS: [&str; 10] = [
     "std::",
     "__gnu_cxx::",
     "alloc::",
@@ -35,6 +35,7 @@ const RUNTIME_FUNCTIONS: [&str; 9] = [
     "__rust",
     "__rdl_",
     "millpond::",
+    "millpond_candle::",
     "operator new",
 ];
 

@@ -56,6 +56,7 @@ fn a_librarys_own_operators_and_early_fork_handlers_work() {
 
 #[test]
 fn another_mimallocs_variables_change_nothing() {
-    let variables = [("MIMALLOC_DISALLOW_ARENA_ALLOC", "1"), ("MIMALLOC_VERBOSE", "1")];
+    let variables =
+        [("MIMALLOC_DISALLOW_ARENA_ALLOC", "1"), ("MIMALLOC_RESERVE_OS_MEMORY", "256M")];
     assert_eq!(run(&[], [python()]).args(["-c", "0"]).envs(variables).succeed().err, "");
 }

@@ -212,7 +212,7 @@ fn objects_from_malloc_count_once() {
     let (scene, script) = (Scene::new(), format!("{LEAK}print(len(kept))"));
     let mut why = scene.why(&["--exact"], [python()]);
     let kept = why.args(["-c", &script, "2"]).env("PYTHONMALLOC", "malloc").succeed().out;
-    let folded = scene.report().args(["--folded", "-", "--measure", "allocated"]).succeed().out;
+    let folded = scene.report().args(["--folded", "-", "--measure", "churn"]).succeed().out;
     let of_the_leak = folded.lines().filter(|stack| stack.contains("remember"));
     let bytes: f64 =
         of_the_leak.map(|stack| stack.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum();

@@ -1,11 +1,11 @@
 #define ANY_ALLOCATOR
 #include "check.h"
 
-extern long own_objects;
+extern volatile long own_objects;
 void drop(int *);
 
 CASE(its_handlers_and_operators_work) {
-    int *one = new int, *many = new int[5];
+    int *volatile one = new int, *volatile many = new int[5];
     CHECK(own_objects == 2);
     drop(one), delete[] many;
     CHECK(own_objects == 0);

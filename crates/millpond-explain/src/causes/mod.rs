@@ -4,6 +4,7 @@ mod allocator;
 mod churn;
 mod exit;
 mod growth;
+mod libraries;
 mod outside_heap;
 mod peak;
 mod pools;
@@ -44,6 +45,7 @@ pub fn find(history: &History) -> Vec<Finding> {
     all.extend(exit::find(history));
     all.sort_by_key(|finding| std::cmp::Reverse(finding.rank()));
     all.iter_mut().for_each(|finding| growth::count_in_steps(history, finding));
+    all.iter_mut().for_each(libraries::advise);
     all
 }
 
