@@ -13,7 +13,7 @@ PROGRAMS = ROOT / "crates/millpond-cli/tests/programs"
 WORK = ["./faults", "some_of_everything"]
 # A failure of these is the kernel's breach of its word, or ends the test program's own checks.
 NEVER_FAIL = {"execve", "exit", "exit_group", "futex", "brk", "getpid", "gettid", "wait4", "alarm"}
-NEVER_FAIL |= {"arch_prctl", "set_tid_address", "clock_gettime", "rt_sigtimedwait"}
+NEVER_FAIL |= {"arch_prctl", "set_tid_address", "clock_gettime", "rt_sigtimedwait", "recvfrom"}
 
 
 @pytest.fixture
@@ -24,29 +24,42 @@ def scene(scene):
     return scene
 
 
+def faults(scene, strace, command):
+    """Options for strace: the first twelve calls of each kind, and then ever fewer."""
+    scene.run(*strace, *command, status=None)
+    calls = Counter(re.findall(r"^\d+ +(\w+)\(", (scene.folder / "calls").read_text(), re.M))
+    options = [
+        f"--inject={call}:error=ENOMEM:when={turn}"
+        for call in sorted(calls.keys() - NEVER_FAIL)
+        for turn in [*range(1, 13), *(int(12 * 1.25**power) for power in range(1, 20))]
+        # The loader itself crashes without its first mapping.
+        if turn <= calls[call] and (call, turn) != ("mmap", 1)
+    ]
+    print(f"{len(options)} failures of {len(calls.keys() - NEVER_FAIL)} kinds of call")
+    assert len(options) > 100
+    return options
+
+
 @pytest.mark.parametrize("library", ["allocator", "tracer"])
 def test_each_system_call_fails_in_turn(scene, library):
-    """The first twelve of each kind, and then ever fewer. The loader may refuse to start."""
     if library == "allocator":
         strace = ["strace", "-E", "LD_PRELOAD=" + scene.run("millpond", "lib").stdout.strip()]
     else:
         strace = ["millpond", "why", "--quiet", "strace"]
     strace += ["--follow-forks", "--output=calls"]
-    scene.run(*strace, *WORK)
-    calls = Counter(re.findall(r"^\d+ +(\w+)\(", (scene.folder / "calls").read_text(), re.M))
-    turns = [
-        (call, turn)
-        for call in calls.keys() - NEVER_FAIL
-        for turn in [*range(1, 13), *(int(12 * 1.25**power) for power in range(1, 20))]
-        # The loader itself crashes without its first mapping.
-        if turn <= calls[call] and (call, turn) != ("mmap", 1)
-    ]
-    for call, turn in turns:
-        fault = f"--inject={call}:error=ENOMEM:when={turn}"
+    for fault in faults(scene, strace, WORK):
         ended = scene.run(*strace, fault, *WORK, status=None)
         is_loaders = ended.returncode == 127 or "Fatal glibc error" in ended.stderr
         assert ended.returncode == 0 or is_loaders, (fault, ended)
-    print(f"{len(turns)} failures of {len(calls.keys() - NEVER_FAIL)} kinds of call")
+
+
+def test_each_of_the_watchers_calls_fails_in_turn(scene):
+    """Either the command does not start, or it ends as it would have, and is waited for."""
+    strace = ["strace", "--follow-forks", "--detach-on=execve", "--output=calls"]
+    why = ["millpond", "why", "sh", "-c", "echo began; sleep 0.2; exit 7"]
+    for fault in faults(scene, strace, why):
+        ended = scene.run(*strace, fault, *why, status=None)
+        assert (ended.returncode == 7) == (ended.stdout == "began\n"), (fault, ended)
 
 
 @pytest.mark.parametrize("launcher", ["run", "why"])
@@ -57,7 +70,7 @@ def test_what_starts_under_an_address_limit_is_right(scene, launcher):
 
 
 def test_valgrind_finds_no_fault_in_the_libraries(scene):
-    """It is told to leave `malloc` to them, and so checks their own reads, writes and system calls."""
+    """It leaves `malloc` to them, and checks their own reads, writes and system calls."""
     valgrind = [
         "valgrind",
         "-q",
@@ -81,7 +94,7 @@ def test_the_reader_survives_a_hundred_thousand_files(scene):
 
 @pytest.fixture
 def confined():
-    """Words that start a command in a cgroup of 400 MiB, below our own. It needs root and cgroup v1."""
+    """Starts a command in a cgroup of 400 MiB, below our own. It needs root and cgroup v1."""
     own = re.search(r":memory:(.*)", Path("/proc/self/cgroup").read_text())[1]
     group = Path(f"/sys/fs/cgroup/memory{own}/millpond-{os.getpid()}")
     group.mkdir()
@@ -132,8 +145,8 @@ def test_the_libraries_run_on_the_oldest_glibc(scene):
     early = """
         #include <pthread.h>
         #include <stdlib.h>
-        static void allocate(void) { free(malloc(1 << 20)); }
-        __attribute__((constructor)) static void start(void) { pthread_atfork(allocate, 0, allocate); }
+        static void use(void) { free(malloc(1 << 20)); }
+        __attribute__((constructor)) static void start(void) { pthread_atfork(use, 0, use); }
     """
     shared = ["-shared", "-fPIC", "-fno-builtin", "-pthread"]
     scene.run(compiler, *shared, scene.write("early.c", early), "-o", "early.so")

@@ -9,14 +9,14 @@ LAUNCHERS = {"run": ["millpond", "run", "--"], "why": ["millpond", "why", "--"]}
 PYTEST = ["python", "-m", "pytest", "-q", "-p", "no:cacheprovider", "--junit-xml=results.xml"]
 # Debian's, since conda-forge's has no tests.
 CPYTHON = ["/usr/bin/python3", "-m", "test", "-j4", "--timeout=900", "--junit-xml=results.xml"]
+SKLEARN_PARTS = "cluster.tests.test_k_means decomposition svm tree"
+CPYTHON_PARTS = """threading thread threading_local fork1 wait4 os subprocess multiprocessing_fork
+    multiprocessing_forkserver multiprocessing_spawn mmap ctypes signal threadsignals faulthandler
+    tracemalloc"""
 SUITES = {
     "numpy": [*PYTEST, "-m", "not slow", "--pyargs", "numpy"],
-    "sklearn": [*PYTEST, "--pyargs"]
-    + [f"sklearn.{part}" for part in "cluster.tests.test_k_means decomposition svm tree".split()],
-    "cpython": CPYTHON
-    + "test_threading test_thread test_threading_local test_fork1 test_wait4 test_os test_subprocess "
-    "test_multiprocessing_fork test_multiprocessing_forkserver test_multiprocessing_spawn "
-    "test_mmap test_ctypes test_signal test_threadsignals test_faulthandler test_tracemalloc".split(),
+    "sklearn": [*PYTEST, "--pyargs", *(f"sklearn.{part}" for part in SKLEARN_PARTS.split())],
+    "cpython": [*CPYTHON, *(f"test_{part}" for part in CPYTHON_PARTS.split())],
 }
 
 

@@ -1,4 +1,4 @@
-"""Writes a small Llama with random weights for llama.cpp, which makes hundreds of tokens a second."""
+"""Writes a small Llama with random weights for llama.cpp."""
 
 import sys
 

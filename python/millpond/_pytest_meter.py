@@ -52,7 +52,7 @@ def section(name: str, exact: bool = False) -> Iterator[None]:
 
 
 def limits_of(item: pytest.Item) -> dict[str, int]:
-    """Each comes from the nearest marker that has it: a parameter's, then function, class, module."""
+    """Each comes from the nearest marker that has it: parameter, function, class, module."""
     limits: dict[str, int | None] = {}
     of_parameters = getattr(getattr(item, "callspec", None), "marks", [])
     for marker in [*of_parameters, *item.iter_markers()]:

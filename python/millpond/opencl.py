@@ -50,7 +50,7 @@ class PooledBuffer(cl.Buffer):  # type: ignore[misc]
 
 
 def _set_image_buffer(descriptor: cl.ImageDescriptor, buffer: cl.MemoryObject | None) -> None:
-    """Every image that is made of a buffer passes here. It keeps no reference to Python's object."""
+    """Every image that is made of a buffer passes here. It does not keep Python's object."""
     if isinstance(buffer, PooledBuffer):
         buffer._lease.note_dependant()
     _image_buffer.fset(descriptor, buffer)

@@ -30,7 +30,8 @@ pub fn check(
     let is_wanted = output.is_some();
     // A shell that has become this process leaves it the usage of its earlier commands.
     let inherited = children_usage().peak;
-    let watched = why::record(output, target, Views::default())?;
+    let watched = why::record(output, target, Views::default())
+        .map_err(|failure| if failure.status < 125 { failure.message.into() } else { failure })?;
     let mut history = History::new(&watched.recording);
     history.warm_up_ms = warm_up.as_millis().try_into().unwrap_or(u64::MAX);
     let verdict = Verdict::of(&history, false);

@@ -174,6 +174,10 @@ impl Subject {
         })
     }
 
+    pub fn see_out(&mut self) {
+        while self.child.is_some() && self.wait(Duration::from_millis(100)).is_none() {}
+    }
+
     /// A shell stops its script at Ctrl-C only if the command died of it.
     pub fn pass_on_interrupt(&self) {
         if self.status.and_then(|status| status.signal()) == Some(libc::SIGINT) {

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
 use millpond::Size;
@@ -91,7 +92,13 @@ pub fn record(output: Option<PathBuf>, target: Target, views: Views) -> Result<W
         live.iter_mut().for_each(|live| live.show(so_far));
         metrics.iter_mut().for_each(|metrics| metrics.update(so_far));
     };
-    let (recording, saved) = watch::watch(&mut subject, door, run, Some(&path), show);
+    let watch = AssertUnwindSafe(|| watch::watch(&mut subject, door, run, Some(&path), show));
+    // Such as for want of a thread. Whoever started us still waits for the command and its status.
+    let Ok((recording, saved)) = catch_unwind(watch) else {
+        subject.see_out();
+        let message = "watching failed, so the command ran on without it.".into();
+        return Err(Failure { status: subject.status(), message });
+    };
     Ok(Watched { subject, recording, path: saved.then_some(path) })
 }
 
