@@ -20,4 +20,5 @@ def test_it_stays_flat(scene, periods, seconds, slots):
         [*map(median, zip(*part, strict=True))] for part in (rows[:third], rows[-third:])
     )
     assert late[0] <= 1.1 * early[0] and late[2] <= 1.25 * early[2] and late[3] >= 0.8 * early[3]
-    assert max(row[0] for row in rows) <= 1.15 * max(row[1] for row in rows)
+    # The count of live bytes leaves out the blocks that are being filled, and misses brief peaks.
+    assert max(row[0] for row in rows) <= 1.25 * max(row[1] for row in rows)

@@ -131,6 +131,8 @@ class Meter:
             with section(f"{item.nodeid} (setup)"):
                 yield
             delattr(case, CALLS_METHOD)
+            if limits and not answers and not getattr(item, "_excinfo", None):
+                answers.append("this TestCase runs its methods in a way that cannot be measured.")
         else:
             with measuring(item.nodeid, limits, answers):
                 yield

@@ -185,3 +185,18 @@ def test_a_program_that_calls_pytest_is_not_started_again(scene):
     refused = scene.python(program, status=4)
     assert refused.stdout == "began\n" and "millpond why --quiet" in refused.stderr
     assert "test_spike" in scene.python(program, under=["millpond", "why", "--quiet"]).stdout
+
+
+def test_a_limit_that_cannot_be_judged_does_not_pass(scene):
+    suite = """
+        import pytest, unittest
+        pytestmark = pytest.mark.millpond(max_peak="1G")
+        class TestOwnWay(unittest.TestCase):
+            def run(self, result): self.test()
+            def test(self): pass
+        class TestSkipped(unittest.TestCase):
+            def test(self): self.skipTest("for a reason")
+    """
+    scene.write("test_it.py", suite)
+    output = scene.run("pytest", "--millpond", status=1).stdout
+    assert "cannot be measured" in output and "1 failed, 1 skipped" in output
