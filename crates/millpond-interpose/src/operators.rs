@@ -54,14 +54,18 @@ fn a_later_library_replaces() -> bool {
             about.dli_fbase
         }
     };
-    let library = library_of(c"_Znwm");
     // The C++ runtime's call `malloc`, and an allocator's are the same as its `malloc`.
-    let is_ordinary = [c"_ZSt15set_new_handlerPFvvE", c"malloc"].map(library_of).contains(&library);
-    OURS_PASSES_ON.look_up();
+    let is_ordinary = |library| {
+        [c"_ZSt15set_new_handlerPFvvE", c"malloc"]
+            .into_iter()
+            .any(|name| library_of(name) == library)
+    };
+    let passes_on = || !OURS_PASSES_ON.look_up().is_null() && OURS_PASSES_ON.get()();
+    let library = library_of(c"_Znwm");
+    let replaces = !library.is_null() && (!is_ordinary(library) || passes_on());
     // SAFETY: no preconditions. The symbols that were not found are no error of the program's.
     unsafe { libc::dlerror() };
-    !(is_ordinary || library.is_null())
-        || OURS_PASSES_ON.known().is_some_and(|passes_on| passes_on())
+    replaces
 }
 
 /// The tracer asks the allocator behind it.
