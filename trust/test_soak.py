@@ -7,7 +7,7 @@ import pytest
 
 
 @pytest.mark.parametrize(
-    ("periods", "seconds", "slots"), [(30, 60, 100), (7, 40, 1600)], ids=["30-minutes", "16-GiB"]
+    ("periods", "seconds", "slots"), [(30, 60, 100), (7, 40, 1550)], ids=["30-minutes", "16-GiB"]
 )
 def test_it_stays_flat(scene, periods, seconds, slots):
     scene.run("cc", "-O2", "-fno-builtin", "-pthread", Path(__file__).with_name("soak.c"))

@@ -138,7 +138,8 @@ def test_a_mapping_a_part_or_an_image_keeps_its_memory(queue):
     for other in (others := [pool(MIB) for _ in range(4)]):
         fill(queue, other, 3).wait()
     assert set(mapped) == {1} and [contents(queue, part, 4096) for part in parts] == [{2}, {2}]
-    cl.enqueue_copy(queue, host := np.empty(256, np.uint8), image, origin=(0,), region=(64,))
+    # enqueue_copy does not know this kind of image.
+    cl._cl._enqueue_read_image(queue, image, (0,), (64,), host := np.empty(256, np.uint8))
     assert set(host) == {4}
     del mapped, parts, other
     others.pop().release()
