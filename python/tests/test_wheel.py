@@ -46,14 +46,15 @@ def test_pythons_ignored_signals_are_not_passed_on(scene):
     )
 
 
-def test_nothing_in_it_needs_more_than_its_glibc_floor(scene):
+def test_nothing_in_it_needs_the_build_machine_or_more_than_its_glibc_floor(scene):
     """maturin checks the module alone."""
     scene.run("millpond", "why", "millpond", "run", "true", XDG_CACHE_HOME=str(scene.folder))
     libraries = list(scene.folder.glob("millpond/*.so"))
     assert len(libraries) == 2 and "manylinux_2_28" in WHEEL.name
     for file in [*libraries, Path(sys.prefix, "bin/millpond"), millpond._native.__file__]:
-        needs = re.findall(r"GLIBC_2\.(\d+)", scene.run("objdump", "-p", file).stdout)
-        assert max(map(int, needs)) <= 28, file
+        headers = scene.run("objdump", "-p", file).stdout
+        assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", headers))) <= 28, file
+        assert not re.search("RPATH|RUNPATH", headers), file
 
 
 def test_the_stubs_describe_the_module(scene):

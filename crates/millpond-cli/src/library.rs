@@ -110,7 +110,7 @@ fn place(directory: &Path, name: &str, bytes: &[u8]) -> io::Result<PathBuf> {
         return Err(io::Error::other("its file system is mounted noexec"));
     }
     let path = directory.join(name);
-    if !is_guarded(&path, false) || !fs::read(&path).is_ok_and(|found| found == bytes) {
+    if !is_guarded(&path, false) || !holds(&path, bytes).unwrap_or(false) {
         // Renamed into place, so that running programs keep the old file and racing writers agree.
         let mut file = tempfile::NamedTempFile::new_in(&directory)?;
         file.write_all(bytes)?;
@@ -118,6 +118,12 @@ fn place(directory: &Path, name: &str, bytes: &[u8]) -> io::Result<PathBuf> {
         file.persist(&path)?;
     }
     Ok(path)
+}
+
+/// Reading it would take a third of the command's start.
+fn holds(path: &Path, bytes: &[u8]) -> io::Result<bool> {
+    // SAFETY: only we and root can change the file, and we replace it by renaming.
+    Ok(*unsafe { memmap2::Mmap::map(&fs::File::open(path)?)? } == *bytes)
 }
 
 /// Whatever the umask, the new folder can be read by children that change user.

@@ -68,14 +68,33 @@ pub unsafe fn reallocate_or(
     size: usize,
     slow: impl FnOnce() -> *mut u8,
 ) -> *mut u8 {
-    if gate::admits_object(object) && gate::admits(size) {
+    if gate::admits_object(object) {
         // SAFETY: it is mimalloc's by its address, and live by the caller's promise.
-        let resized = unsafe { mi::mi_realloc(object.cast(), size.max(MALLOC_ALIGN)) };
+        let resized = unsafe { resize_small(object, size, MALLOC_ALIGN, gate::admits(size)) };
         if !resized.is_null() {
-            return resized.cast();
+            return resized;
         }
     }
     slow()
+}
+
+/// mimalloc copies an object that is in the lower part of its size class, on each call of a slow growth.
+///
+/// # Safety
+/// `object` is mimalloc's, live, and has that alignment.
+#[inline(always)]
+unsafe fn resize_small(object: *mut u8, size: usize, align: usize, may_move: bool) -> *mut u8 {
+    // SAFETY: the caller's promise. After a failure the object is still live.
+    unsafe {
+        let usable = mi::mi_usable_size(object.cast());
+        if size <= usable && size > usable / 2 {
+            object
+        } else if may_move {
+            mi::mi_realloc_aligned(object.cast(), size.max(MALLOC_ALIGN), align).cast()
+        } else {
+            ptr::null_mut()
+        }
+    }
 }
 
 /// Null if refused.
@@ -130,9 +149,8 @@ pub unsafe fn reallocate(
             live(HEAP.resize(start, request), "realloc", object)
         }),
         Owner::Small if is_small(request) => {
-            let (size, align) = (request.size.max(MALLOC_ALIGN), request.align);
-            // SAFETY: the caller's promise; after a failure the object is still live.
-            with_small(|| unsafe { mi::mi_realloc_aligned(object.cast(), size, align) })
+            // SAFETY: the caller's promise.
+            with_small(|| unsafe { resize_small(object, request.size, request.align, true) }.cast())
         }
         // SAFETY: the caller's promise, and both objects hold the bytes that are copied.
         _ => unsafe {

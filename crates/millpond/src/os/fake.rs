@@ -85,13 +85,16 @@ struct State {
 pub struct Fake {
     pub machine: Machine,
     pub counts: RefCell<Counts>,
+    /// What another thread discards during the next collapse.
+    pub discarded_meanwhile: Cell<Span>,
     state: RefCell<State>,
 }
 
 impl Fake {
     pub fn new(machine: Machine) -> Self {
         let state = State { random: machine.seed, ..State::default() };
-        Self { machine, counts: RefCell::default(), state: RefCell::new(state) }
+        let (counts, discarded_meanwhile) = Default::default();
+        Self { machine, counts, discarded_meanwhile, state: RefCell::new(state) }
     }
 
     /// Somebody else's mapping.
@@ -318,6 +321,7 @@ impl Os for Fake {
     fn collapse(&self, frame: Span) {
         self.counts.borrow_mut().time += self.machine.huge_fault;
         self.call().frames.get_mut(&frame.start).into_iter().for_each(fill);
+        self.each_part(self.discarded_meanwhile.take(), |frame, range| frame.pages[range].fill(None));
     }
 
     fn present(&self, pages: Span) -> usize {

@@ -196,11 +196,7 @@ impl<O: Os> Heap<O> {
             return false;
         }
         if self.huge_pages_are_scarce() {
-            if let Some(frame) = self.trials.all(self.os.zone()).find(|&frame| self.is_full(frame))
-            {
-                self.promote(frame);
-                self.os.collapse(frame);
-            }
+            self.trials.all(self.os.zone()).any(|frame| self.collapse_if_full(frame));
             self.schedule_exam(began, EXAM_SHARE_WHILE_SCARCE);
             return false;
         }
@@ -229,15 +225,18 @@ impl<O: Os> Heap<O> {
         }
         self.promote(untouched);
         self.schedule_exam(began, EXAM_SHARE);
-        for &frame in &full {
-            self.promote(frame);
-            self.os.collapse(frame);
-        }
+        full.iter().for_each(|&frame| _ = self.collapse_if_full(frame));
         !full.is_empty()
     }
 
-    fn is_full(&self, frame: Span) -> bool {
-        self.os.present(frame) >= FULL && self.os.written(frame) >= FULL
+    /// It looks at the last moment, since a collapse refills the gaps that others drop meanwhile.
+    fn collapse_if_full(&self, frame: Span) -> bool {
+        let is_full = self.os.present(frame) >= FULL && self.os.written(frame) >= FULL;
+        if is_full {
+            self.promote(frame);
+            self.os.collapse(frame);
+        }
+        is_full
     }
 
     fn schedule_exam(&self, began: Duration, share: u32) {

@@ -11,6 +11,10 @@ use crate::placement::{Kind, Offset, Span};
 
 /// A smaller block has too few whole frames for a move to beat a copy.
 const SMALLEST_MOVED: usize = 2 * FRAME;
+/// A block that is copied for a smaller step than one part in this many gets that much room to grow.
+const HEADROOM: usize = 8;
+/// A shrinking block keeps a smaller tail than one part in this many, and so keeps that room.
+const LEAST_TAIL: usize = 6;
 
 impl<O: Os> Heap<O> {
     /// The block's new start, which keeps an alignment of `request.align`. After a refusal the
@@ -55,7 +59,10 @@ impl<O: Os> Heap<O> {
             return Ok((block.span.start + (start - old.span.start), block));
         }
         self.ledger.refund_large(end - old.span.end);
-        let new_start = self.allocate(request)?;
+        let is_creeping = end - old.span.end < old.span.len() / HEADROOM;
+        let headroom = if is_creeping { request.size / HEADROOM } else { 0 };
+        let roomy = Request { size: request.size + headroom, ..request };
+        let new_start = self.allocate(roomy).or_else(|_| self.allocate(request))?;
         let block = self.blocks.remove(self.os.zone(), new_start).expect("it was just allocated");
         self.os
             .copy(Span::between(start, old.span.end).prefix(block.span.end - new_start), new_start);
@@ -65,7 +72,7 @@ impl<O: Os> Heap<O> {
 
     fn shrink(&self, block: Block, end: Offset) -> Block {
         let tail = Span::between(end, block.span.end);
-        let worthwhile = tail.len() >= block.span.len() / 8 || tail.len() >= FRAME;
+        let worthwhile = tail.len() >= block.span.len() / LEAST_TAIL || tail.len() >= FRAME;
         let Some(mut state) = worthwhile.then(|| self.lock_with_room()).flatten() else {
             return block;
         };

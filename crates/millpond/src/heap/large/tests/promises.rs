@@ -86,6 +86,16 @@ fn a_block_that_is_being_filled_earns_huge_pages() {
 }
 
 #[test]
+fn a_collapse_does_not_refill_what_was_dropped_since_the_frame_was_full() {
+    let program = program();
+    let start = program.heap.allocate(plain(GIB)).unwrap().down(FRAME);
+    program.os().write(Span::at(start, 8 * FRAME), |_| 1);
+    program.os().discarded_meanwhile.set(Span::at(start + FRAME + MIB, 6 * FRAME));
+    assert!(program.heap.examine_trials());
+    assert_eq!(program.os().resident(), 2 * FRAME);
+}
+
+#[test]
 fn only_recycled_memory_is_cleared() {
     let mut program = program();
     program.allocate(Request { zeroed: true, ..plain(10 * MIB) }).unwrap();
@@ -107,6 +117,17 @@ fn a_big_block_grows_without_being_copied() {
     program.resize(1, 300 * MIB).unwrap();
     assert!(before != moved && moved == program.live[1].start);
     assert!(program.os().counts.borrow().copied <= 2 * FRAME);
+}
+
+#[test]
+fn blocks_that_grow_by_small_steps_are_rarely_copied() {
+    let mut program = program();
+    (0..16).for_each(|_| program.allocate(plain(64 * KIB)).unwrap());
+    for size in (64 * KIB..=MIB).step_by(8 * KIB) {
+        (0..16).for_each(|_| program.resize(0, size).unwrap());
+    }
+    assert!(program.os().counts.borrow().copied <= 8 * 16 * MIB);
+    assert!(program.heap.totals().live <= 16 * MIB * 6 / 5);
 }
 
 #[test]
