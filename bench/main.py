@@ -5,6 +5,7 @@ import random
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from statistics import median
 
 import kv_cache
@@ -13,6 +14,7 @@ import package
 import peers
 import reports
 import tracers
+import width
 from measure import Check, Command, Run
 from peers import FLOOR, OURS, PROGRAMS, RELEASE, Allocator, c_program
 
@@ -134,7 +136,7 @@ def run_startup(_: list[Allocator], rounds: int) -> Iterator[Check]:
     yield "added MiB", median(ours[1] - plain[1] for plain, ours in pairs), 4
 
 
-POOL_CASES = ["opencl", "wgpu", "cubecl", "steps", "exit"]
+POOL_CASES = ["opencl", "wgpu", "cubecl", "transfers", "steps", "exit"]
 
 
 def run_pool(case: str, rounds: int) -> Iterator[Check]:
@@ -147,10 +149,13 @@ def run_pool(case: str, rounds: int) -> Iterator[Check]:
 
 
 def main() -> int:
+    special: dict[str, Callable[[list[Allocator], int], Iterator[Check]]]
     ordinary, special = cases(), {"exit": run_exit, "startup": run_startup}
+    special |= {family: partial(width.on_allocators, family) for family in width.FAMILIES}
     separate = kv_cache.CASES | reports.CASES | package.CASES
+    separate |= {"why-footprint": tracers.footprint, "why-everyday": width.under_tracers}
     traced = {f"why-{program}": program for program in tracers.PROGRAM_TARGETS}
-    known = [*ordinary, *special, *traced, "why-footprint", *separate]
+    known = [*ordinary, *special, *traced, *separate]
     known += [f"pool-{case}" for case in POOL_CASES]
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"some of: {', '.join(known)}")
@@ -172,8 +177,6 @@ def main() -> int:
             checks = run_pool(name.removeprefix("pool-"), options.rounds)
         elif name in separate:
             checks = separate[name](options.rounds)
-        elif name == "why-footprint":
-            checks = tracers.footprint(options.rounds)
         else:
             checks = special[name](allocators, options.rounds)
         results = list(checks)

@@ -39,11 +39,11 @@ class Traced:
     checksum: str
 
 
-def trace(launcher: Command, program: Path) -> Traced:
+def trace(launcher: Command, program: Path, *arguments: str) -> Traced:
     with tempfile.TemporaryDirectory() as folder:
         started = time.perf_counter()
         with subprocess.Popen(
-            [*launcher, program],
+            [*launcher, program, *arguments],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

@@ -134,6 +134,7 @@ def test_a_kill_names_the_test_and_what_held_the_memory(scene, workers, status):
     said = scene.run("pytest", "--millpond", workers, status=status).stderr
     expected = r"died in test_it.py::test_greedy.*\n.*120.0 MiB  test_it.py:8.*\n.*60.0 MiB.*:5 in"
     assert re.search(expected, said) and "All is well" not in said, said
+    assert "from pytest:" not in said, said
 
 
 def test_the_recording_says_so_too_if_the_watcher_was_killed(scene):

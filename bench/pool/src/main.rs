@@ -7,6 +7,7 @@ mod kernels;
 mod lasting;
 mod policies;
 mod traces;
+mod transfers;
 
 use kernels::Failure;
 use kernels::opencl::OnOpenCl;
@@ -33,6 +34,7 @@ fn main() -> Result<(), Failure> {
         "opencl" => attention::compare(OnOpenCl::open, 512, 1.10, rounds),
         "wgpu" => attention::compare(OnWgpu::open, 256, 1.25, rounds),
         "cubecl" => traces::compare(rounds),
+        "transfers" => transfers::compare(rounds),
         "steps" => lasting::steps(OnOpenCl::open).and_then(|()| lasting::steps(OnWgpu::open)),
         "exit" => lasting::exit(rounds),
         "exit-kept" | "exit-dropped" => lasting::fill_and_end(case == "exit-kept"),

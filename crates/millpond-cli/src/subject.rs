@@ -6,8 +6,9 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
-use std::{fs, mem, ptr};
+use std::{mem, ptr};
 
+use millpond::raw::Limits;
 use millpond_record::{Ending, wire};
 
 use crate::cli::{Failure, say};
@@ -31,7 +32,7 @@ pub struct Subject {
     /// None for `--pid`.
     child: Option<Child>,
     status: Option<ExitStatus>,
-    kills_before: u64,
+    kills_before: usize,
     began: Instant,
     /// For how long, once it has ended.
     pub ran: Duration,
@@ -87,7 +88,7 @@ pub fn on_terminal_signal<T>(react: impl Fn() -> T + Send + 'static) {
 }
 
 impl Subject {
-    fn new(id: u32, child: Option<Child>, began: Instant, kills_before: u64) -> Self {
+    fn new(id: u32, child: Option<Child>, began: Instant, kills_before: usize) -> Self {
         let ran = Duration::ZERO;
         Self { id, child, status: None, kills_before, began, ran, was_interrupted: false }
     }
@@ -232,18 +233,6 @@ pub fn children_usage() -> Usage {
     }
 }
 
-/// In our cgroup if it says, since the machine's count has other containers' too.
-fn kills_for_memory() -> u64 {
-    let groups = watch::text(std::process::id(), "cgroup");
-    let counters = [(":memory:", "/memory", "memory.oom_control"), ("0::", "", "memory.events")];
-    let files = counters.into_iter().flat_map(|(marker, mount, file)| {
-        let group = groups.lines().find_map(|line| Some(line.split_once(marker)?.1));
-        // A container has its own group at the top.
-        group.into_iter().flat_map(move |group| {
-            [group, ""].map(|it| format!("/sys/fs/cgroup{mount}{it}/{file}"))
-        })
-    });
-    let counts =
-        files.chain(["/proc/vmstat".into()]).find_map(|file| fs::read_to_string(file).ok());
-    watch::number_after(&counts.unwrap_or_default(), "oom_kill ")
+fn kills_for_memory() -> usize {
+    Limits::of_this_process().kills().unwrap_or(0)
 }

@@ -105,11 +105,15 @@ impl<'a> Known<'a> {
     }
 }
 
+/// The script that started pytest is no more the user's than pytest is.
+pub fn within_test<'a, 'b>(stack: &'a [Known<'b>]) -> &'a [Known<'b>] {
+    stack.split_inclusive(|known| known.is_test_runner).next().unwrap_or(stack)
+}
+
 /// The index of the frame to lead with. A program that is itself an installed package has no frame
 /// of its own, and leads with its innermost Python line.
 pub fn lead(stack: &[Known]) -> usize {
-    // The script that started pytest is no more the user's than pytest is.
-    let stack = stack.split_inclusive(|known| known.is_test_runner).next().unwrap_or(stack);
+    let stack = within_test(stack);
     // Code without a file is generated, unless the program itself was typed in.
     let main = stack.iter().rfind(|known| known.is_python).map(|known| &known.frame.file);
     let is_generated = |&Known { frame: Frame { file, .. }, has_no_file, .. }: &Known| {

@@ -193,9 +193,9 @@ impl<'a> History<'a> {
     }
 
     pub fn place_of(&self, site: usize) -> Place {
-        let mut inside = self.stack(site);
-        let stack = inside.split_off(blame::lead(&inside));
-        let owned = |frames: Vec<Known>| frames.iter().map(|known| known.frame.clone()).collect();
+        let whole = self.stack(site);
+        let (inside, stack) = blame::within_test(&whole).split_at(blame::lead(&whole));
+        let owned = |frames: &[Known]| frames.iter().map(|known| known.frame.clone()).collect();
         Place { stack: owned(stack), inside: owned(inside) }
     }
 

@@ -88,3 +88,22 @@ macro_rules! symbols {
         };
     )*};
 }
+
+/// Exports functions that give `$around` the call of the definition that they hide, and defines
+/// `look_up_symbols` for those. A thread that is cancelled may unwind through them.
+#[macro_export]
+macro_rules! pass_on {
+    ($($next:ident = $symbol:literal: $around:path, fn $name:ident($($parameter:ident: $type:ty),*);)*) => {
+        $crate::symbols! {
+            fn look_up_symbols;
+            $($next = Next($symbol): unsafe extern "C-unwind" fn($($type),*) -> std::ffi::c_int;)*
+        }
+        $(
+            #[unsafe(no_mangle)]
+            unsafe extern "C-unwind" fn $name($($parameter: $type),*) -> std::ffi::c_int {
+                // SAFETY: the caller's own call, passed on.
+                $around(|| unsafe { $next.get()($($parameter),*) })
+            }
+        )*
+    };
+}

@@ -7,24 +7,7 @@ use std::ffi::{c_char, c_int};
 
 use libc::{gid_t, uid_t};
 use millpond::raw;
-use millpond_interpose::symbols;
-
-macro_rules! pass_on {
-    ($($next:ident = $symbol:literal: $how:path, fn $name:ident($($parameter:ident: $type:ty),*);)*) => {
-        // They are often called between `clone` and `exec`, where `dlsym` is not safe.
-        symbols! {
-            fn look_up_symbols;
-            $($next = Next($symbol): unsafe extern "C" fn($($type),*) -> c_int;)*
-        }
-        $(
-            #[unsafe(no_mangle)]
-            unsafe extern "C" fn $name($($parameter: $type),*) -> c_int {
-                // SAFETY: the caller's own call, passed on.
-                $how(|| unsafe { $next.get()($($parameter),*) })
-            }
-        )*
-    };
-}
+use millpond_interpose::pass_on;
 
 /// A new keeper inherits the rights of the thread that starts it, so one may start meanwhile.
 fn after_keeper(call: impl FnOnce() -> c_int) -> c_int {
@@ -32,6 +15,7 @@ fn after_keeper(call: impl FnOnce() -> c_int) -> c_int {
     call()
 }
 
+// They are often called between `clone` and `exec`, where `dlsym` is not safe.
 pass_on! {
     UNSHARE = c"unshare": raw::without_keeper, fn unshare(flags: c_int);
     SETNS = c"setns": raw::without_keeper, fn setns(descriptor: c_int, kind: c_int);

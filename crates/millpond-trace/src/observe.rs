@@ -19,6 +19,10 @@ pub fn sample_all(all: bool) {
     }
 }
 
+fn samples_all() -> bool {
+    link::is_exact() || SAMPLES_ALL.load(Relaxed)
+}
+
 impl Footprint {
     #[inline(always)]
     fn is_large(self) -> bool {
@@ -69,7 +73,7 @@ fn sample(address: usize, size: usize, class: usize, family: Family) {
     if !link::is_connected() {
         return left.set(if link::has_tried() { i32::MAX } else { 0 });
     }
-    if link::is_exact() || SAMPLES_ALL.load(Relaxed) {
+    if samples_all() {
         left.set(0);
         shift.set(0);
         return record_for_certain(address, size, family);
@@ -106,13 +110,11 @@ fn record_for_certain(address: usize, size: usize, family: Family) {
 
 #[inline(always)]
 fn record(address: usize, size: usize, weight: usize, family: Family) {
-    if link::is_exact() {
-        sampled::mark_for_good(address);
-    } else if !sampled::insert(address) {
-        if !SAMPLES_ALL.load(Relaxed) {
+    if link::is_exact() || !sampled::insert(address) {
+        if !samples_all() {
             return;
         }
-        sampled::overflow(address);
+        sampled::mark_for_good(address);
     }
     let stack = if family == Family::Python { stack::of_object() } else { stack::here() };
     let (address, size, weight) = (address as u64, size as u64, weight as u64);

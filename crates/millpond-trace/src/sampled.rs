@@ -17,8 +17,10 @@ fn counter(address: usize) -> &'static AtomicU8 {
     &TABLES.filter[((address >> 4) ^ (address >> 24) ^ (address >> 18)) % TABLES.filter.len()]
 }
 
+/// Those of one page of blocks are neighbours, for a section that records every block.
 fn bucket(address: usize) -> &'static [AtomicU64] {
-    let first = mix(0, address as u64) as usize % (TABLES.sampled.len() / BUCKET) * BUCKET;
+    let place = (mix(0, address as u64 >> 12) as usize).wrapping_add(address >> 7 & 31);
+    let first = place % (TABLES.sampled.len() / BUCKET) * BUCKET;
     &TABLES.sampled[first..first + BUCKET]
 }
 
@@ -27,16 +29,11 @@ pub fn may_hold(address: usize) -> bool {
     counter(address).load(Relaxed) != 0
 }
 
-/// For `--exact`, which keeps no set.
+/// For `--exact`, which keeps no set, and for a sample that must be kept and has no room.
 pub fn mark_for_good(address: usize) {
-    if !may_hold(address) {
+    if !may_have_overflowed(address) {
         counter(address).store(SATURATED, Relaxed);
     }
-}
-
-/// For a sample that must be kept, and has no room.
-pub fn overflow(address: usize) {
-    counter(address).store(SATURATED, Relaxed);
 }
 
 pub fn may_have_overflowed(address: usize) -> bool {

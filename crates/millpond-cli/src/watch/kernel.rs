@@ -8,7 +8,7 @@ pub fn text(id: u32, file: &str) -> String {
     String::from_utf8_lossy(&fs::read(format!("/proc/{id}/{file}")).unwrap_or_default()).into()
 }
 
-pub fn number_after(text: &str, label: &str) -> u64 {
+fn number_after(text: &str, label: &str) -> u64 {
     let rest = text.lines().find_map(|line| line.strip_prefix(label));
     rest.and_then(|rest| rest.split_whitespace().next()?.parse().ok()).unwrap_or(0)
 }
@@ -49,9 +49,12 @@ fn resident_pages(id: u32) -> u64 {
 
 /// The main thread shows none once it has ended, and the others may work on.
 pub fn thread_with_memory(id: u32) -> u32 {
-    let threads = fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten().flatten();
-    let mut threads = threads.filter_map(|thread| thread.file_name().to_str()?.parse().ok());
-    threads.find(|&thread| resident_pages(thread) > 0).unwrap_or(id)
+    threads(id).find(|&thread| resident_pages(thread) > 0).unwrap_or(id)
+}
+
+fn threads(id: u32) -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten().flatten();
+    entries.filter_map(|thread| thread.file_name().to_str()?.parse().ok())
 }
 
 #[derive(Clone, Default)]
@@ -94,10 +97,8 @@ pub fn is_alive(id: u32) -> bool {
 }
 
 pub fn children(id: u32) -> Vec<u32> {
-    let threads = fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten().flatten();
-    let lists =
-        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
-    let lists: String = lists.collect();
+    let lists: String =
+        threads(id).map(|thread| text(id, &format!("task/{thread}/children"))).collect();
     lists.split_whitespace().filter_map(|child| child.parse().ok()).collect()
 }
 

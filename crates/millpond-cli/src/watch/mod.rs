@@ -26,7 +26,7 @@ use millpond_record::{Mode, Recording, Run};
 use rustix::time::{ClockId, clock_gettime};
 
 pub use door::Door;
-pub use kernel::{command_of, is_alive, number_after, text};
+pub use kernel::{command_of, is_alive, text};
 
 use crate::subject::Subject;
 use door::{Caller, Question};

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_uint, c_void};
 
-use millpond_interpose::symbols;
+use millpond_interpose::{pass_on, symbols};
 
 use crate::{lifecycle, link, stack, thread};
 
@@ -41,30 +41,17 @@ fn waiting() {
     });
 }
 
-/// These are cancellation points, so a thread may unwind through them.
-macro_rules! waits {
-    ($($static:ident = $symbol:literal $name:ident($($parameter:ident: $type:ty),*);)*) => {
-        symbols! {
-            fn look_up_symbols;
-            $($static = Next($symbol): unsafe extern "C-unwind" fn($($type),*) -> c_int;)*
-        }
-        $(
-            #[unsafe(no_mangle)]
-            unsafe extern "C-unwind" fn $name($($parameter: $type),*) -> c_int {
-                waiting();
-                // SAFETY: the caller's own call, passed on.
-                unsafe { $static.get()($($parameter),*) }
-            }
-        )*
-    };
+fn noted(wait: impl FnOnce() -> c_int) -> c_int {
+    waiting();
+    wait()
 }
 
-waits! {
-    SLEEP = c"sleep" sleep(seconds: c_uint);
-    USLEEP = c"usleep" usleep(microseconds: c_uint);
-    NANOSLEEP = c"nanosleep" nanosleep(time: Pointer, left: Pointer);
-    CLOCK_NANOSLEEP = c"clock_nanosleep"
-        clock_nanosleep(clock: c_int, flags: c_int, time: Pointer, left: Pointer);
-    SELECT = c"select"
-        select(count: c_int, read: Pointer, write: Pointer, fault: Pointer, time: Pointer);
+pass_on! {
+    SLEEP = c"sleep": noted, fn sleep(seconds: c_uint);
+    USLEEP = c"usleep": noted, fn usleep(microseconds: c_uint);
+    NANOSLEEP = c"nanosleep": noted, fn nanosleep(time: Pointer, left: Pointer);
+    CLOCK_NANOSLEEP = c"clock_nanosleep":
+        noted, fn clock_nanosleep(clock: c_int, flags: c_int, time: Pointer, left: Pointer);
+    SELECT = c"select":
+        noted, fn select(count: c_int, read: Pointer, write: Pointer, fault: Pointer, time: Pointer);
 }

@@ -69,7 +69,7 @@ pub fn trim() -> usize {
     released() - before
 }
 
-/// What `millpond-malloc` builds on. It may change in any release.
+/// What `millpond-malloc` and the command build on. It may change in any release.
 pub mod raw {
     pub use super::gate::{MALLOC_ALIGN, allocate as allocate_or, allocate_for_certain};
     pub use super::large::Request;
@@ -78,8 +78,8 @@ pub mod raw {
     };
     pub use super::route::*;
     pub use super::{stats, trim};
-    pub use crate::os::MADV_COLLAPSE;
     pub use crate::os::process::{
         abort, errno, keeping_errno, page_size, peak_resident, say, set_errno,
     };
+    pub use crate::os::{Limits, MADV_COLLAPSE};
 }

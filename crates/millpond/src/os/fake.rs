@@ -321,7 +321,9 @@ impl Os for Fake {
     fn collapse(&self, frame: Span) {
         self.counts.borrow_mut().time += self.machine.huge_fault;
         self.call().frames.get_mut(&frame.start).into_iter().for_each(fill);
-        self.each_part(self.discarded_meanwhile.take(), |frame, range| frame.pages[range].fill(None));
+        self.each_part(self.discarded_meanwhile.take(), |frame, range| {
+            frame.pages[range].fill(None)
+        });
     }
 
     fn present(&self, pages: Span) -> usize {

@@ -12,17 +12,21 @@ struct Controller {
     usage: &'static str,
     /// The field of `memory.stat` for page cache that the kernel drops before it kills.
     reclaimable: &'static str,
+    /// The file that counts kills.
+    events: &'static str,
 }
 
 const V1: Controller = Controller {
     limits: &["memory.limit_in_bytes"],
     usage: "memory.usage_in_bytes",
     reclaimable: "total_inactive_file",
+    events: "memory.oom_control",
 };
 const V2: Controller = Controller {
     limits: &["memory.max", "memory.high"],
     usage: "memory.current",
     reclaimable: "inactive_file",
+    events: "memory.events",
 };
 
 /// What version 1 reports, give or take a page, for no limit.
@@ -75,6 +79,18 @@ impl<'a> Limits<'a> {
         let share = |parts: usize| move |headroom: usize| headroom.saturating_add(cached) / parts;
         let shares = memory.map(share(2)).chain(addresses.into_iter().flatten().map(share(8)));
         shares.min().unwrap_or(usize::MAX)
+    }
+
+    /// The processes killed for memory: in our cgroup if it says, since the machine's count has other
+    /// containers' too.
+    pub fn kills(&self) -> Option<usize> {
+        let in_group = self.cgroup.as_ref().and_then(|Cgroup { directory, controller, .. }| {
+            files::field(
+                &files::path(format_args!("{directory}/{}", controller.events))?,
+                "oom_kill",
+            )
+        });
+        in_group.or_else(|| self.field("vmstat", "oom_kill"))
     }
 
     fn commit_headroom(&self) -> Option<usize> {
@@ -163,14 +179,32 @@ mod tests {
     );
 
     fn total_and_allowance(files: &[(&str, &str)]) -> (Option<usize>, usize) {
+        given(files, |limits| (limits.total(), limits.allowance(CACHED)))
+    }
+
+    fn given<T>(files: &[(&str, &str)], ask: impl Fn(Limits) -> T) -> T {
         let root = tempfile::tempdir().unwrap();
         for (name, text) in files {
             let path = root.path().join(name);
             std::fs::create_dir_all(path.parent().unwrap()).unwrap();
             std::fs::write(path, text).unwrap();
         }
-        let limits = Limits::under(root.path().to_str().unwrap());
-        (limits.total(), limits.allowance(CACHED))
+        ask(Limits::under(root.path().to_str().unwrap()))
+    }
+
+    #[test]
+    fn kills_are_counted_in_our_own_group_under_the_mount_that_holds_it() {
+        let mounts = "30 1 0:2 /other /first rw - cgroup2 cgroup2 rw\n\
+                      31 1 0:2 / /second rw - cgroup2 cgroup2 rw\n";
+        let files = [
+            ("proc/vmstat", "oom_kill 9\n"),
+            ("proc/self/cgroup", "0::/job\n"),
+            ("proc/self/mountinfo", mounts),
+            ("first/memory.events", "oom_kill 5\n"),
+            ("second/job/memory.events", "oom 3\noom_kill 2\n"),
+        ];
+        assert_eq!(given(&files, |limits| limits.kills()), Some(2));
+        assert_eq!(given(&files[..4], |limits| limits.kills()), Some(9));
     }
 
     #[test]

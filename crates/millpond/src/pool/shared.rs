@@ -95,10 +95,10 @@ impl<B: Backend> Shared<B> {
                 false => Queues::only(queue),
             };
             let is_free = |&other: &usize| state.queues[other].fences.len() < MAX_SPARE_FENCES;
-            let queues = Vec::from_iter(queues.iter().filter(is_free));
+            let queues = Queues(queues.iter().filter(is_free).map(|one| Queues::only(one).0).sum());
             drop(state);
             // The buffer is good either way, and a fence that is needed will report the failure.
-            queues.into_iter().for_each(|queue| _ = self.submit(queue));
+            queues.iter().for_each(|queue| _ = self.submit(queue));
         }
     }
 
