@@ -35,7 +35,7 @@ def row(ways: Mapping[str, Callable[[], Run]], rounds: int) -> dict[str, Run]:
 
 
 def on_allocators(family: str, allocators: list[Allocator], rounds: int) -> Iterator[Check]:
-    runner = measure.Runner(idle=False, warmed_mib=256)
+    runner = measure.Runner(idle=False, warmed_mib=1024 if family == "patterns" else 0)
     allocators = [each for each in allocators if each.name not in (FLOOR, "jemalloc tuned")]
     print("| seconds / peak MiB |", *(f"{each.name} |" for each in allocators))
     for name, command in commands(family).items():

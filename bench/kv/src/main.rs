@@ -1,4 +1,4 @@
-//! Runs one contender on one case, and prints its figures as `name=value`. `bench/kv.py` makes them
+//! Runs one contender on one case, and prints its figures as `name=value`. `bench/kv_cache.py` makes them
 //! take turns. It is on the system's allocator, unless one is preloaded.
 
 mod decode;

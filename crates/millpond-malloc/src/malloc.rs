@@ -29,8 +29,10 @@ fn or_no_memory(object: *mut u8) -> *mut u8 {
     if object.is_null() { fail(libc::ENOMEM) } else { object }
 }
 
+#[inline(always)]
 fn allocate(size: usize, align: usize) -> *mut u8 {
-    or_no_memory(raw::allocate(Request { size, align, zeroed: false }, Caller::Program))
+    let slow = || raw::allocate(Request { size, align, zeroed: false }, Caller::Program);
+    or_no_memory(raw::allocate_aligned_or(size, align, slow))
 }
 
 passing_return_address!(allocate_slowly(usize, bool) -> *mut u8 => allocate_for);

@@ -25,6 +25,7 @@ cases! {
     addresses_run_out
     mappings_run_out
     signals_and_forks_interrupt_allocations
+    the_child_of_a_raw_clone_may_fork_and_exit
     a_handler_may_exit_in_the_middle
     a_handler_may_call_exit
     five_hundred_threads_come_and_go

@@ -68,3 +68,12 @@ fn an_address_that_cannot_be_had_stops_the_command_from_starting() {
         );
     }
 }
+
+#[test]
+fn the_ranks_of_one_machine_take_successive_ports() {
+    let second = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let first = (second.local_addr().unwrap().port() - 1).to_string();
+    let rank = [("RANK", "5"), ("WORLD_SIZE", "8"), ("LOCAL_RANK", "1")];
+    let said = Scene::new().why(&["--metrics", &first], ["true"]).envs(rank).finish().err;
+    assert!(said.contains("in use"), "{said}");
+}

@@ -33,6 +33,7 @@ silent_cases! { "contract.c":
     calloc_clears_recycled_memory
     calloc_clears_memory_that_was_locked
     realloc_keeps_contents_between_all_sizes
+    a_slowly_growing_object_rarely_moves
     every_alignment_is_honoured
     impossible_requests_fail_and_lose_nothing
     free_keeps_errno

@@ -221,3 +221,19 @@ fn objects_from_malloc_count_once() {
         "{bytes} {kept}"
     );
 }
+
+#[test]
+fn a_library_at_a_relative_path_has_its_lines() {
+    let script = "import ctypes, os, time
+os.chdir('folder')
+allocate = ctypes.CDLL('./plugin.so').allocate
+allocate.restype = ctypes.c_void_p
+ctypes.memset(allocate(100 << 20), 1, 100 << 20)
+time.sleep(1)";
+    let scene = Scene::new();
+    std::fs::create_dir(scene.path("folder")).unwrap();
+    compile("cc", "plugin.c", &["-shared", "-fPIC"], scene.path("folder/plugin.so"));
+    scene.why(&[], [python()]).args(["-c", script]).succeed();
+    let stacks = scene.report().args(["--folded", "-"]).succeed().out;
+    assert!(stacks.contains("plugin.c:7"), "{stacks}");
+}

@@ -52,6 +52,18 @@ CASE(realloc_keeps_contents_between_all_sizes) {
         }
 }
 
+CASE(a_slowly_growing_object_rarely_moves) {
+    char *object = filled(16, 1);
+    int moves = 0;
+    for (size_t size = 32; size < 60 * KIB; size += 16) {
+        uintptr_t before = (uintptr_t)object;
+        CHECK((object = realloc(object, size)) && holds(object, size - 16, 1));
+        memset(object + size - 16, 1, 16);
+        moves += (uintptr_t)object != before;
+    }
+    CHECK(moves < 60 && malloc_usable_size(realloc(object, 100)) < 200);
+}
+
 CASE(every_alignment_is_honoured) {
     for (size_t align = 8; align <= 64 * MIB; align *= 2)
         for (size_t i = 0; i < COUNT(SIZES) - 2; i++) {

@@ -114,6 +114,21 @@ CASE(signals_and_forks_interrupt_allocations) {
     CHECK(work(1, 3000, 17) == 3000 && !pthread_join(thread, NULL));
 }
 
+/* No fork handler runs, so the child has the memory of the parent's threads and none of them. */
+CASE(the_child_of_a_raw_clone_may_fork_and_exit) {
+    for (int round = 0; round < 5; round++) {
+        free(filled(40 * MIB, 1));
+        usleep(25000);
+        pid_t child = syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
+        if (child == 0) {
+            alarm(60);
+            if ((child = fork())) wait_for_success(child);
+            exit(0);
+        }
+        wait_for_success(child);
+    }
+}
+
 static void leave(int signal) { _exit(0); }
 
 CASE(a_handler_may_exit_in_the_middle) {

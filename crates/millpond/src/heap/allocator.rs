@@ -89,7 +89,11 @@ unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let slow = || allocate(layout, false);
-        if layout.align() <= MALLOC_ALIGN { gate::allocate(layout.size(), slow) } else { slow() }
+        if layout.align() <= MALLOC_ALIGN {
+            gate::allocate(layout.size(), slow)
+        } else {
+            gate::allocate_aligned(layout.size(), layout.align(), slow)
+        }
     }
 
     #[inline]

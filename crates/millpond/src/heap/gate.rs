@@ -79,6 +79,24 @@ pub fn allocate(size: usize, slow: impl FnOnce() -> *mut u8) -> *mut u8 {
     if admits(size) { unsafe { mi::mi_malloc(size) }.cast() } else { slow() }
 }
 
+/// Like [`allocate`], for any power of two. PyTorch asks for 64 with every tensor.
+#[inline(always)]
+pub fn allocate_aligned(size: usize, align: usize, slow: impl FnOnce() -> *mut u8) -> *mut u8 {
+    let last = size.wrapping_sub(1) | (align.max(MALLOC_ALIGN) - 1);
+    if last < GATE.most_tiny.load(Relaxed) {
+        // SAFETY: the size is at most `MI_SMALL_SIZE_MAX`, and only our own object is freed.
+        unsafe {
+            // mimalloc puts these on a multiple of their size, though it does not promise to.
+            let object = mi::mi_wmalloc_small(last / size_of::<usize>() + 1);
+            if object.addr() & (align - 1) == 0 {
+                return object.cast();
+            }
+            mi::mi_free(object);
+        }
+    }
+    slow()
+}
+
 /// Like [`allocate`] for callers that must never get null, and would otherwise have to wait for the
 /// result. While any limit is in force, everything is left to `checked`.
 #[inline(always)]

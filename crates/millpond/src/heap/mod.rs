@@ -71,7 +71,10 @@ pub fn trim() -> usize {
 
 /// What `millpond-malloc` and the command build on. It may change in any release.
 pub mod raw {
-    pub use super::gate::{MALLOC_ALIGN, allocate as allocate_or, allocate_for_certain};
+    pub use super::gate::{
+        MALLOC_ALIGN, allocate as allocate_or, allocate_aligned as allocate_aligned_or,
+        allocate_for_certain,
+    };
     pub use super::large::Request;
     pub use super::process::{
         Caller, begin_exit, configure, is_known, keep_all_pages, start, without_keeper,

@@ -4,9 +4,8 @@
 //! bottleneck of a threaded loop. Nobody ever waits here: a busy shelf is passed over, which also
 //! makes a shelf that was locked at `fork` harmless.
 
-use std::sync::Mutex;
-
 use arrayvec::ArrayVec;
+use try_lock::TryLock;
 
 use super::blocks::Block;
 use super::request::Shape;
@@ -25,21 +24,21 @@ struct Shelf {
 }
 
 #[repr(align(128))]
-struct OwnCacheLines(Mutex<Shelf>);
+struct OwnCacheLines(TryLock<Shelf>);
 
 pub struct Stash([OwnCacheLines; SHELVES]);
 
 impl Stash {
     pub const fn new() -> Self {
         const EMPTY: Shelf = Shelf { blocks: ArrayVec::new_const(), bytes: 0, reused: 0 };
-        Self([const { OwnCacheLines(Mutex::new(EMPTY)) }; SHELVES])
+        Self([const { OwnCacheLines(TryLock::new(EMPTY)) }; SHELVES])
     }
 
     pub fn take(&self, os: &impl Os, shape: Shape) -> Option<Block> {
         if shape.len > LARGEST || shape.align > os.page_size() {
             return None;
         }
-        let mut shelf = self.0[os.core() % SHELVES].0.try_lock().ok()?;
+        let mut shelf = self.0[os.core() % SHELVES].0.try_lock()?;
         let close_enough = shape.len..=shape.len + shape.len / 8;
         let slot =
             shelf.blocks.iter().rposition(|block| close_enough.contains(&block.span.len()))?;
@@ -52,7 +51,7 @@ impl Stash {
     /// Keeps `block` if it can. What it does not keep, or no longer keeps, goes to `retire`.
     pub fn put(&self, os: &impl Os, block: Block, retire: impl Fn(Block)) {
         let shelf = (block.span.len() <= LARGEST).then(|| self.0[os.core() % SHELVES].0.try_lock());
-        let Some(Ok(mut shelf)) = shelf else { return retire(block) };
+        let Some(mut shelf) = shelf.flatten() else { return retire(block) };
         let mut evicted = ArrayVec::<Block, SLOTS>::new();
         shelf.bytes += block.span.len();
         while shelf.blocks.is_full() || shelf.bytes > SHELF_BYTES {
@@ -67,7 +66,7 @@ impl Stash {
 
     pub fn empty(&self, retire: impl Fn(Block)) {
         for shelf in &self.0 {
-            let Ok(mut shelf) = shelf.0.try_lock() else { continue };
+            let Some(mut shelf) = shelf.0.try_lock() else { continue };
             let blocks = shelf.blocks.take();
             shelf.bytes = 0;
             drop(shelf);
@@ -77,7 +76,7 @@ impl Stash {
 
     /// The bytes held now, and the bytes ever handed out again.
     pub fn totals(&self) -> (usize, usize) {
-        let shelves = self.0.iter().filter_map(|shelf| shelf.0.try_lock().ok());
+        let shelves = self.0.iter().filter_map(|shelf| shelf.0.try_lock());
         shelves.fold((0, 0), |(bytes, reused), shelf| (bytes + shelf.bytes, reused + shelf.reused))
     }
 }
