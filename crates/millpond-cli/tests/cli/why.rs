@@ -117,9 +117,10 @@ fn a_leak_through_countless_stacks_is_found_whole() {
 
 #[test]
 fn ctrl_c_reaches_a_command_that_has_left_our_group() {
+    // Not a shell, which misses a Ctrl-C that comes while it starts a program.
     let script = "import os, pty, sys
 child, terminal = pty.fork()
-if not child: os.execv(sys.argv[1], ['millpond', 'why', '-q', 'timeout', '60', 'sh', '-c', 'echo; sleep 99'])
+if not child: os.execv(sys.argv[1], ['millpond', 'why', '-q', 'timeout', '60', 'tail', '-fc1', '/etc/passwd'])
 os.read(terminal, 9); os.write(terminal, b'\\3')
 print(os.waitstatus_to_exitcode(os.wait()[1]))";
     let scene = Scene::new();
