@@ -90,7 +90,7 @@ def in_turns(allocators: list[Allocator], rounds: int) -> Iterator[Allocator]:
         yield from order.sample(allocators, len(allocators))
 
 
-def run_case(case: Case, allocators: list[Allocator], rounds: int) -> Iterator[Check]:
+def run_case(case: Case, allocators: list[Allocator], rounds: int) -> Results:
     runner = measure.Runner(case.targets is program_targets, case.warmed_mib)
     allocators = allocators + [Allocator(LINKED)] * bool(case.linked)
     runs: dict[str, list[Run]] = {allocator.name: [] for allocator in allocators}
@@ -111,7 +111,7 @@ def run_case(case: Case, allocators: list[Allocator], rounds: int) -> Iterator[C
         spread = f"{min(times):.2f}-{max(times):.2f}"
         later = f"{idle:.0f}" if runner.idle else "-"
         print(f"| {name} | {median(times):.3f} | {spread} | {peak:.0f} | {later} |")
-    return case.targets(results)
+    return results
 
 
 def run_exit(allocators: list[Allocator], rounds: int) -> Iterator[Check]:
@@ -124,7 +124,8 @@ def run_exit(allocators: list[Allocator], rounds: int) -> Iterator[Check]:
         totals[name], rest = (median(column) * 1000 for column in zip(*some, strict=True))
         print(f"| {name} | {totals[name]:.1f} | {rest:.1f} |")
     # An allocator that unmaps in `free` has done its exit's work early.
-    yield "freeing and exit over the fastest peer's", totals.pop(OURS) / min(totals.values()), 1
+    if (ours := totals.pop(OURS, None)) and totals:
+        yield "freeing and exit over the fastest peer's", ours / min(totals.values()), 1
 
 
 def run_startup(_: list[Allocator], rounds: int) -> Iterator[Check]:
@@ -170,7 +171,8 @@ def main() -> int:
     for name in options.cases or known:
         print(f"\n## {name}\n", flush=True)
         if name in ordinary:
-            checks = run_case(ordinary[name], allocators, options.rounds)
+            medians = run_case(ordinary[name], allocators, options.rounds)
+            checks = iter(()) if options.only else ordinary[name].targets(medians)
         elif name in traced:
             checks = tracers.compare(traced[name], options.rounds, options.only)
         elif name.startswith("pool-"):
