@@ -11,4 +11,4 @@ mod lifecycle;
 mod lone_thread;
 mod malloc;
 
-millpond_interpose::export_operators!(millpond::raw::allocate_for_certain, malloc::release);
+millpond_interpose::export_operators!(millpond::raw::allocate_or, malloc::release);

@@ -47,6 +47,7 @@ silent_cases! { "bounds.c":
     survivors_do_not_pin_their_frames
     a_locked_page_does_not_keep_the_rest
     large_and_small_share_one_peak
+    a_crowd_of_threads_is_never_refused
     the_cache_gives_way_to_direct_mappings
     sparse_tables_stay_cheap
     a_big_realloc_needs_no_second_copy

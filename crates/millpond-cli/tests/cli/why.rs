@@ -8,6 +8,14 @@ use super::*;
 
 fn start_leaking(scene: &Scene) -> std::process::Child {
     let mut why = scene.why(&[], [python()]);
+    // A shell starts its background jobs, and so perhaps these tests, with Ctrl-C ignored.
+    // SAFETY: `signal` may be called after a fork.
+    unsafe {
+        why.pre_exec(|| {
+            libc::signal(libc::SIGINT, libc::SIG_DFL);
+            Ok(())
+        })
+    };
     let why =
         why.args(["-c", LEAK, "100"]).process_group(0).stderr(Stdio::piped()).spawn().unwrap();
     eventually("saw the leak", || {

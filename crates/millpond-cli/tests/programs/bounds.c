@@ -150,3 +150,36 @@ CASE(shrinking_never_fails) {
     for (size_t size = 60 * KIB; size >= 16; size /= 2) while (malloc(size)) {}
     CHECK(holds(realloc(large, 50000), 50000, 1) && holds(realloc(small, 700), 700, 2));
 }
+
+static pthread_barrier_t crowd;
+
+static void *allocate_in_a_crowd(void *number) {
+    pthread_barrier_wait(&crowd);
+    for (uint64_t random = (uint64_t)number, turn = 0; turn < 24; turn++) {
+        size_t size = turn % 4 ? 1 + draw(&random) % KIB : 40 * KIB;
+        free(filled(100 * KIB + draw(&random) % MIB, 1));
+        CHECK(turn % 3 == 0 ? malloc(size) : turn % 3 == 1 ? calloc(1, size) : memalign(64, size));
+    }
+    pthread_barrier_wait(&crowd);
+    return NULL;
+}
+
+static void be_a_crowd(void) {
+    pthread_t all[400];
+    pthread_attr_t small_stack;
+    CHECK(!pthread_attr_init(&small_stack) && !pthread_attr_setstacksize(&small_stack, 256 * KIB));
+    pthread_barrier_init(&crowd, NULL, COUNT(all));
+    for (size_t i = 0; i < COUNT(all); i++) CHECK(!pthread_create(&all[i], &small_stack, allocate_in_a_crowd, (void *)i));
+    for (size_t i = 0; i < COUNT(all); i++) pthread_join(all[i], NULL);
+    CHECK(status("VmSize:") * KIB < 2 * stats().peak_live + GIB);
+}
+
+/* The threads queue up behind the heap's locks, and then fill the arenas all at once. */
+CASE(a_crowd_of_threads_is_never_refused) {
+    for (int round = 0; round < 10; round++) {
+        pid_t children[2];
+        for (size_t i = 0; i < COUNT(children); i++)
+            if (!(children[i] = fork())) be_a_crowd(), _exit(0);
+        for (size_t i = 0; i < COUNT(children); i++) wait_for_success(children[i]);
+    }
+}

@@ -73,7 +73,6 @@ pub fn trim() -> usize {
 pub mod raw {
     pub use super::gate::{
         MALLOC_ALIGN, allocate as allocate_or, allocate_aligned as allocate_aligned_or,
-        allocate_for_certain,
     };
     pub use super::large::Request;
     pub use super::process::{

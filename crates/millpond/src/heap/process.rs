@@ -141,7 +141,7 @@ pub fn attend(caller: Caller) {
         if tracer::is_present() {
             gate::open_to_none();
         } else {
-            gate::open(small::zone(), small::supply());
+            gate::open(small::zone());
         }
     }
     if !gate::is_open() && !is_stuck() {

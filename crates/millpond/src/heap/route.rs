@@ -45,7 +45,7 @@ pub fn allocate_zeroed_or(size: usize, slow: impl FnOnce() -> *mut u8) -> *mut u
         return slow();
     }
     // SAFETY: no preconditions.
-    unsafe { mi::mi_zalloc(size.max(MALLOC_ALIGN)) }.cast()
+    gate::granted_or(unsafe { mi::mi_zalloc(size.max(MALLOC_ALIGN)) }, slow)
 }
 
 /// The fast path of [`free`].
@@ -186,8 +186,8 @@ pub fn note_altered(start: usize, len: usize) {
 #[inline]
 fn with_small(attempt: impl Fn() -> *mut std::ffi::c_void) -> *mut u8 {
     loop {
-        let object = attempt();
-        if !object.is_null() || !small::grow() {
+        let (capacity, object) = (small::capacity(), attempt());
+        if !object.is_null() || !small::grow_beyond(capacity) {
             return object.cast();
         }
     }

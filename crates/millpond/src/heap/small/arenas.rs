@@ -2,7 +2,7 @@
 
 use std::ptr;
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use libmimalloc_sys as mi;
@@ -10,7 +10,6 @@ use libmimalloc_sys as mi;
 use super::slices::on_commit;
 use super::zone;
 use crate::heap::HEAP;
-use crate::heap::gate::Supply;
 use crate::os::{self, FRAME, GIB, MIB, MapError, Os, Pages};
 use crate::placement::Span;
 
@@ -21,7 +20,7 @@ const LARGEST_ARENA: usize = 16 * GIB;
 /// When addresses run out, a few arenas are mapped only this far, and refuse to be used beyond.
 const SCRAP: usize = 4 * MIB;
 const MOST_SCRAPS: usize = 8;
-/// Free slices for the calls that were already past the gate when it closed, one each.
+/// Arenas are added this far ahead, since mimalloc returns all its free slices when it finds none.
 const MARGIN: usize = 24 * MIB;
 
 static ARENAS: Mutex<Arenas> = Mutex::new(Arenas { used: 0, scraps: 0, first: None, huge: false });
@@ -57,25 +56,20 @@ pub fn top_up(huge: bool) {
     }
 }
 
-/// Adds an arena after mimalloc found no place for a page. False if that would not help.
-pub fn grow() -> bool {
-    let mut arenas = lock();
-    let least = if arenas.scraps < MOST_SCRAPS { SCRAP } else { ARENA_UNIT };
-    HEAP.ledger.room() >= SCRAP && arenas.add(least)
+pub fn capacity() -> usize {
+    CAPACITY.load(Acquire)
 }
 
-pub fn supply() -> Supply {
-    if is_running_out() {
-        Supply::RunningOut
-    } else if HEAP.ledger.limit().is_some() || os::process::has_address_limit() {
-        Supply::Limited
-    } else {
-        Supply::Unlimited
-    }
+/// mimalloc found no place for a page in arenas of this capacity. False if more cannot help.
+pub fn grow_beyond(full: usize) -> bool {
+    let mut arenas = lock();
+    let least = if arenas.scraps < MOST_SCRAPS { SCRAP } else { ARENA_UNIT };
+    // Hundreds of threads may have failed together, and one arena serves them all.
+    capacity() > full || HEAP.ledger.room() >= SCRAP && arenas.add(least)
 }
 
 pub fn is_running_out() -> bool {
-    HEAP.ledger.small() + MARGIN > CAPACITY.load(Relaxed)
+    HEAP.ledger.small() + MARGIN > capacity()
 }
 
 impl Arenas {
@@ -83,7 +77,7 @@ impl Arenas {
     fn add(&mut self, least: usize) -> bool {
         const ATTEMPTS: usize = 64;
         let units = if os::process::has_address_limit() { 1 } else { 2 };
-        let wanted = (CAPACITY.load(Relaxed) / 4).clamp(units * ARENA_UNIT, LARGEST_ARENA);
+        let wanted = (capacity() / 4).clamp(units * ARENA_UNIT, LARGEST_ARENA);
         let (mut len, mut trimmed) = (wanted / ARENA_UNIT * ARENA_UNIT, false);
         for _ in 0..ATTEMPTS {
             let arena = Span::at(zone().start + self.used, len);
@@ -130,7 +124,7 @@ impl Arenas {
             self.first.get_or_insert(arena);
             self.scraps += usize::from(arena.len() < ARENA_UNIT);
             self.used += arena.len().next_multiple_of(ARENA_ALIGN);
-            CAPACITY.fetch_add(arena.len(), Relaxed);
+            CAPACITY.fetch_add(arena.len(), Release);
         } else {
             HEAP.os.unmap(arena);
         }

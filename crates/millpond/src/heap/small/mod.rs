@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-pub use arenas::{Arenas, grow, lock, supply};
+pub use arenas::{Arenas, capacity, grow_beyond, lock};
 use libmimalloc_sys as mi;
 pub use slices::released;
 
