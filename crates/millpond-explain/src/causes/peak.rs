@@ -39,7 +39,7 @@ pub fn find(history: &History, kept: &[Finding]) -> Option<Finding> {
     let before = quantile(&live, 0.0).min(live[0].1);
     let level = if is_large(after) && once(after) {
         after
-    } else if is_large(usual) && is_brief {
+    } else if is_large(usual) && (is_brief || piles_up(&live, highest)) {
         usual
     } else if (killed || history.duration_ms() < BRIEF_MS && once(before))
         && is_large(before)
@@ -91,4 +91,43 @@ pub fn find(history: &History, kept: &[Finding]) -> Option<Finding> {
     let advice = format!("{cure} {NO_ALLOCATOR_HELPS}");
     let estimated = history.is_sampled();
     Some(Finding { place, estimated, ..Finding::new(Cause::Peak, bytes, evidence, advice) })
+}
+
+/// Passes that follow one another closely are not brief. Each climbs step by step and is dropped at once,
+/// which tells them from a loop's ups and downs.
+fn piles_up(live: &[(u64, u64)], highest: u64) -> bool {
+    let changes = |from: usize, to: usize| {
+        live.windows(2)
+            .filter(|pair| pair[to].1.saturating_sub(pair[from].1) > highest / 256)
+            .count()
+    };
+    let extremes = live.iter().filter(|point| point.1 < highest / 2 || point.1 > highest / 4 * 3);
+    let is_high = Vec::from_iter(extremes.map(|point| point.1 >= highest / 2));
+    let climbs = is_high.windows(2).filter(|pair| !pair[0] && pair[1]).count();
+    climbs >= 2 && changes(0, 1) >= 3 * changes(1, 0).max(climbs)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Twenty seconds of a function from seconds to a share of 1 GiB.
+    fn is_a_pile(share: impl Fn(f64) -> f64) -> bool {
+        let point = |ms| (ms, (share(ms as f64 / 1000.0) * 1024.0) as u64 * MIB);
+        let live = Vec::from_iter((0..20_000).step_by(100).map(point));
+        piles_up(&live, quantile(&live, 1.0))
+    }
+
+    #[test]
+    fn only_passes_that_climb_and_drop_pile_up() {
+        for seconds in [1.0, 2.5, 10.0] {
+            assert!(is_a_pile(|t| 0.15 + (t / seconds).fract()));
+        }
+        assert!(!is_a_pile(|t| t), "a leak");
+        assert!(!is_a_pile(|t| t.min(19.0) % 19.0), "a leak, freed at the end");
+        assert!(!is_a_pile(|t| 3.0 + t.fract()), "garbage beside a large heap");
+        assert!(!is_a_pile(|t| (t % 4.0 - 2.0).abs()), "forward and backward passes");
+        assert!(!is_a_pile(|t| (t % 4.0 / 2.0).floor()), "work and rest");
+        assert!(!is_a_pile(|t| (t * t * 977.0).fract()), "steps faster than the samples");
+    }
 }
