@@ -93,7 +93,7 @@ macro_rules! symbols {
 /// `look_up_symbols` for those. A thread that is cancelled may unwind through them.
 #[macro_export]
 macro_rules! pass_on {
-    ($($next:ident = $symbol:literal: $around:path, fn $name:ident($($parameter:ident: $type:ty),*);)*) => {
+    ($($next:ident = $symbol:literal: $around:expr, fn $name:ident($($parameter:ident: $type:ty),*);)*) => {
         $crate::symbols! {
             fn look_up_symbols;
             $($next = Next($symbol): unsafe extern "C-unwind" fn($($type),*) -> std::ffi::c_int;)*

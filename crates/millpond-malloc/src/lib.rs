@@ -2,6 +2,7 @@
 #![cfg(all(target_os = "linux", target_env = "gnu"))]
 #![cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 
+mod address_limits;
 mod alterations;
 mod caller;
 mod fork_handlers;

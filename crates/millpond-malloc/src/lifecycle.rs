@@ -8,7 +8,7 @@ use libmimalloc_sys as mi;
 use millpond::{Settings, Size, raw};
 use millpond_interpose::{at_start_of_exit, operators, symbols};
 
-use crate::{alterations, caller, fork_handlers, lone_thread, malloc};
+use crate::{address_limits, alterations, caller, fork_handlers, lone_thread, malloc};
 
 /// Under `millpond run --stats`, other processes than the command's own stay silent below this.
 const WORTH_A_SUMMARY: usize = 32 << 20;
@@ -55,6 +55,7 @@ unsafe extern "C" fn at_load(_: c_int, _: *const *const c_char, environment: *co
     malloc::look_up_symbols();
     operators::look_up_symbols();
     lone_thread::look_up_symbols();
+    address_limits::look_up_symbols();
     alterations::look_up_symbols();
     EXIT.look_up();
     // SAFETY: it has no preconditions. This value turns off mimalloc's walk over its heap at exit.

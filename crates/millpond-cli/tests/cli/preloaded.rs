@@ -50,8 +50,11 @@ silent_cases! { "bounds.c":
     a_crowd_of_threads_is_never_refused
     the_cache_gives_way_to_direct_mappings
     sparse_tables_stay_cheap
+    barely_used_blocks_leave_nothing_behind
     a_big_realloc_needs_no_second_copy
     an_address_limit_set_later_leaves_room
+    the_cache_fits_a_new_address_limit_at_once
+    freed_addresses_can_be_mapped_at_once
     scarce_mappings_are_left_to_the_program
     nothing_moves_once_mpi_is_loaded
 }

@@ -82,6 +82,22 @@ CASE(sparse_tables_stay_cheap) {
     }
 }
 
+CASE(barely_used_blocks_leave_nothing_behind) {
+    uint64_t random = 1;
+    for (int zeroed = 0; zeroed < 2; zeroed++) {
+        char *blocks[4] = {}, *first = malloc(MIB);
+        for (int turn = 0; turn < 10000; turn++) {
+            size_t slot = draw(&random) % COUNT(blocks), size = 34 * MIB + draw(&random) % (30 * MIB);
+            free(blocks[slot]);
+            CHECK(blocks[slot] = zeroed ? calloc(1, size) : malloc(size));
+            blocks[slot][0] = 1;
+            CHECK(blocks[slot] < first + 2 * GIB);
+        }
+        CHECK(status("VmSize:") * KIB < 500 * MIB);
+        for (size_t slot = 0; slot < COUNT(blocks); slot++) free(blocks[slot]);
+    }
+}
+
 CASE(a_big_realloc_needs_no_second_copy) {
     char *block = filled(300 * MIB, 1);
     filled(MIB, 2);
@@ -99,6 +115,35 @@ CASE(an_address_limit_set_later_leaves_room) {
     size_t total = 0;
     while (malloc(500)) total += 500;
     CHECK(errno == ENOMEM && total > 400 * MIB);
+}
+
+CASE(the_cache_fits_a_new_address_limit_at_once) {
+    for (int call = 0; call < 4; call++) {
+        CHECK(setrlimit(RLIMIT_AS, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY}) == 0);
+        free(filled(200 * MIB, 1));
+        struct rlimit limit = {status("VmSize:") * KIB, RLIM_INFINITY};
+        CHECK(stats().cached > 150 * MIB);
+        CHECK(0 == (call == 0   ? setrlimit(RLIMIT_AS, &limit)
+                    : call == 1 ? setrlimit64(RLIMIT_AS, (struct rlimit64 *)&limit)
+                    : call == 2 ? prlimit(0, RLIMIT_AS, &limit, NULL)
+                                : prlimit64(0, RLIMIT_AS, (struct rlimit64 *)&limit, NULL)));
+        CHECK(munmap(mmap(NULL, 150 * MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 150 * MIB) == 0);
+    }
+}
+
+/* Many turns, so that some meet the keeper in the middle of its round. */
+CASE(freed_addresses_can_be_mapped_at_once) {
+    size_t size = 30 * MIB;
+    churn(20);
+    malloc_trim(0);
+    size_t limit = status("VmSize:") * KIB + size + 16 * MIB;
+    CHECK(setrlimit(RLIMIT_AS, &(struct rlimit){limit, limit}) == 0);
+    for (int turn = 0; turn < 5000; turn++) {
+        void *volatile block = malloc(size);
+        CHECK(block);
+        free(block);
+        CHECK(munmap(mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), size) == 0);
+    }
 }
 
 CASE(scarce_mappings_are_left_to_the_program) {

@@ -78,6 +78,7 @@ pub mod raw {
     pub use super::process::{
         Caller, begin_exit, configure, is_known, keep_all_pages, start, without_keeper,
     };
+    pub use super::round::reread_limits;
     pub use super::route::*;
     pub use super::{stats, trim};
     pub use crate::os::process::{

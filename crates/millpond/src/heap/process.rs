@@ -113,15 +113,12 @@ pub fn after_large(caller: Caller) {
         round::note_new_trials();
         keeper::wake();
     }
-    if (new_trials || HEAP.cached() > round::WORTH_A_KEEPER) && !is_exiting() {
-        if !keeper::is_running() {
-            gate::request(Need::Keeper);
-        }
-        if round::is_due() {
-            gate::request(Need::Round);
-        }
+    let has_work = new_trials || HEAP.cached() > round::WORTH_A_KEEPER;
+    if has_work && !keeper::is_running() && !is_exiting() {
+        gate::request(Need::Keeper);
     }
     attend(caller);
+    round::catch_up();
 }
 
 /// Meets the needs that closed the gate, if it is closed.

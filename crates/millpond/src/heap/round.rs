@@ -1,13 +1,13 @@
 //! One round of upkeep: measure, apply the bounds, and examine the frames on trial.
 #![forbid(unsafe_code)]
 
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize, fence};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use super::bounds::{Bounds, QUIET, Sample};
-use super::{HEAP, small};
+use super::{HEAP, process, small};
 use crate::os::{self, Limits, MIB, Os};
 
 /// A smaller cache is simply kept.
@@ -27,6 +27,8 @@ const SMALL_UNDER_LOAD: Duration = Duration::from_secs(10);
 
 /// The cache that the limits allowed when they were last read.
 static ALLOWANCE: AtomicUsize = AtomicUsize::new(0);
+/// The excess over the allowance has left the cache, but may still be mapped.
+static SHEDDING: AtomicBool = AtomicBool::new(false);
 static NEW_TRIALS: AtomicBool = AtomicBool::new(false);
 static ROUNDS: Mutex<Rounds> = Mutex::new(Rounds {
     bounds: Bounds::new(),
@@ -59,10 +61,41 @@ pub fn lock() -> MutexGuard<'static, Rounds> {
     ROUNDS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Waits for a round in progress, unless nobody may be there to finish it.
+pub fn await_turn() -> Option<MutexGuard<'static, Rounds>> {
+    if process::is_known() && !process::is_exiting() {
+        Some(lock())
+    } else {
+        ROUNDS.try_lock().ok()
+    }
+}
+
 /// Whether the cache has outgrown what was last known to be safe.
 #[inline]
-pub fn is_due() -> bool {
+fn is_due() -> bool {
     HEAP.cached() > ALLOWANCE.load(Relaxed).max(WORTH_A_KEEPER)
+}
+
+/// Returns only once the cache is within the allowance, since the program's next call may be an `mmap`.
+#[inline]
+pub fn catch_up() {
+    #[cold]
+    fn make_in_turn() {
+        if let Some(mut rounds) = await_turn().filter(|_| !process::is_exiting()) {
+            rounds.make(true);
+        }
+    }
+    let due = is_due();
+    fence(Acquire);
+    if due || SHEDDING.load(Acquire) {
+        make_in_turn();
+    }
+}
+
+pub fn reread_limits() {
+    if await_turn().inspect(|_| ALLOWANCE.store(0, Relaxed)).is_some() {
+        catch_up();
+    }
 }
 
 pub fn note_new_trials() {
@@ -76,28 +109,32 @@ pub fn restart() {
     (rounds.small_active, rounds.small_purged, rounds.large_active) = (now, now, Some(now));
 }
 
-/// The pause until the next round, or `None` if there is nothing left to do.
+/// The pause until the next round, or `None` if there is nothing left to do. It never waits, since
+/// a signal handler that interrupted a round may be joining the keeper.
 pub fn make(may_open_files: bool) -> Option<Duration> {
-    let Ok(mut rounds) = ROUNDS.try_lock() else { return Some(PAUSE) };
-    let now = HEAP.os.now();
-    rounds.bound_large(now, may_open_files);
-    if may_open_files {
-        rounds.keep_clear_of_limits(now);
-    }
-    rounds.watch_trials(now, may_open_files);
-    let small_quiet = rounds.bound_small(now);
-    if now < rounds.last_filling + FILLING {
-        return Some(PAUSE_WHILE_FILLING);
-    }
-    let large_quiet = rounds.large_active.is_none_or(|active| now >= active + QUIET);
-    if large_quiet && small_quiet && now >= rounds.last_filling + QUIET {
-        ALLOWANCE.store(0, Relaxed);
-        return None;
-    }
-    Some(PAUSE)
+    ROUNDS.try_lock().map_or(Some(PAUSE), |mut rounds| rounds.make(may_open_files))
 }
 
 impl Rounds {
+    fn make(&mut self, may_open_files: bool) -> Option<Duration> {
+        let now = HEAP.os.now();
+        self.bound_large(now, may_open_files);
+        if may_open_files {
+            self.keep_clear_of_limits(now);
+        }
+        self.watch_trials(now, may_open_files);
+        let small_quiet = self.bound_small(now);
+        if now < self.last_filling + FILLING {
+            return Some(PAUSE_WHILE_FILLING);
+        }
+        let large_quiet = self.large_active.is_none_or(|active| now >= active + QUIET);
+        if large_quiet && small_quiet && now >= self.last_filling + QUIET {
+            ALLOWANCE.store(0, Relaxed);
+            return None;
+        }
+        Some(PAUSE)
+    }
+
     fn bound_large(&mut self, now: Duration, may_open_files: bool) {
         let (swing, cached) = (HEAP.take_swing(), HEAP.cached());
         let resident = may_open_files.then(os::process::anonymous_resident).flatten();
@@ -129,7 +166,10 @@ impl Rounds {
         let distance = allowance.saturating_sub(cached) / FASTEST_GROWTH_PER_MS;
         self.limits_due = now + Duration::from_millis(distance as u64).min(LONGEST_BETWEEN_LIMITS);
         if is_due() {
-            HEAP.release(cached.saturating_sub(allowance));
+            SHEDDING.store(true, Relaxed);
+            fence(Release);
+            HEAP.release(HEAP.cached().saturating_sub(allowance));
+            SHEDDING.store(false, Release);
         }
         if allowance < HEAP.ledger.small() / 4 {
             small::purge();

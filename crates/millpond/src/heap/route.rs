@@ -7,7 +7,7 @@ use libmimalloc_sys as mi;
 use super::gate::{self, MALLOC_ALIGN};
 use super::large::{NotLive, Refusal, Request, SMALLEST};
 use super::process::{self, Caller};
-use super::{HEAP, small};
+use super::{HEAP, round, small};
 use crate::os::process::{abort, keeping_errno};
 use crate::os::{MIB, Os};
 use crate::placement::{Offset, Span};
@@ -187,10 +187,17 @@ pub fn note_altered(start: usize, len: usize) {
 fn with_small(attempt: impl Fn() -> *mut std::ffi::c_void) -> *mut u8 {
     loop {
         let (capacity, object) = (small::capacity(), attempt());
-        if !object.is_null() || !small::grow_beyond(capacity) {
+        if !object.is_null() || !(small::grow_beyond(capacity) || grows_after_round(capacity)) {
             return object.cast();
         }
     }
+}
+
+/// What the keeper is just returning is neither in the cache nor free.
+#[cold]
+fn grows_after_round(capacity: usize) -> bool {
+    drop(round::await_turn());
+    small::grow_beyond(capacity)
 }
 
 #[inline(never)]
@@ -201,8 +208,12 @@ fn with_large(
 ) -> *mut u8 {
     keeping_errno(|| {
         let mut outcome = attempt();
-        if outcome == Err(Refusal::Limit) {
-            super::trim();
+        if let Err(refusal) = outcome {
+            match refusal {
+                Refusal::Limit => _ = super::trim(),
+                // As in `grows_after_round`.
+                Refusal::System => drop(round::await_turn()),
+            }
             outcome = attempt();
         }
         if outcome == Err(Refusal::Limit) {

@@ -84,6 +84,11 @@ impl Span {
         Self::at(self.start, len.min(self.len()))
     }
 
+    /// The last `len` bytes, or all of it.
+    pub fn suffix(self, len: usize) -> Self {
+        Self::between(self.end - len.min(self.len()), self.end)
+    }
+
     /// The first `len` bytes that start on a multiple of `align`, if they fit.
     pub fn fit(self, len: usize, align: usize) -> Option<Self> {
         Some(Self::at(self.start.up(align), len)).filter(|&fit| self.contains(fit))

@@ -102,6 +102,9 @@ impl<O: Os> Heap<O> {
         }
         let warm = site.pieces.iter().filter(|piece| piece.was == Kind::Warm);
         state.count_reuse(warm.map(|piece| piece.span.len()).sum());
+        let hollow = state.extents.total(Kind::Hollow);
+        drop(state);
+        self.sweep_if_due(hollow);
         Block { id, span: site.span, fresh: fresh > 0, altered: false }
     }
 

@@ -16,6 +16,7 @@ mod site;
 mod slack;
 mod stash;
 mod state;
+mod stranded;
 #[cfg(test)]
 mod tests;
 
@@ -75,6 +76,8 @@ pub struct Heap<O> {
     reused: AtomicUsize,
     /// Bytes that had no memory when they were handed out, since [`Self::take_growth`].
     growth: AtomicUsize,
+    /// The fewest hollow bytes since the last sweep for stranded gaps.
+    least_hollow: AtomicUsize,
     moved: AtomicUsize,
     released: AtomicUsize,
     blocks: Blocks,
@@ -93,6 +96,7 @@ impl<O: Os> Heap<O> {
             cached: AtomicUsize::new(0),
             reused: AtomicUsize::new(0),
             growth: AtomicUsize::new(0),
+            least_hollow: AtomicUsize::new(0),
             moved: AtomicUsize::new(0),
             released: AtomicUsize::new(0),
             blocks: Blocks::new(),

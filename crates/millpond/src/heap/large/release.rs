@@ -128,7 +128,8 @@ impl<O: Os> Heap<O> {
     }
 
     /// Takes a run of cached whole frames, of at most `most` bytes. Short runs go first, since
-    /// long ones can serve a request where they are.
+    /// long ones can serve a request where they are. It takes their end, since the next block
+    /// starts with what is left.
     pub(super) fn take_idle_frames(&self, most: usize) -> Option<(Id, Span)> {
         let mut state = self.lock_with_room()?;
         let extents = &mut state.extents;
@@ -136,7 +137,7 @@ impl<O: Os> Heap<O> {
         let extent = short
             .chain(extents.rising(Kind::Warm, 2 * FRAME))
             .find(|extent| !extent.span.inner(FRAME).is_empty())?;
-        let frames = extent.span.inner(FRAME).prefix(most);
+        let frames = extent.span.inner(FRAME).suffix(most);
         Some((extents.take(extent.id, frames), frames))
     }
 
@@ -164,7 +165,7 @@ impl<O: Os> Heap<O> {
 
     /// Frees a taken extent without its memory. If the system keeps that, as it does pages that
     /// are locked, the extent stays taken and this is false.
-    fn drop_memory(&self, id: Id, span: Span) -> bool {
+    pub(super) fn drop_memory(&self, id: Id, span: Span) -> bool {
         if span == span.inner(FRAME) && self.may_leave_holes() && self.unmap(span) {
             self.lock().extents.give(id, Kind::Vacant);
         } else {

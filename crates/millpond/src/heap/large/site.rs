@@ -6,7 +6,7 @@ use arrayvec::ArrayVec;
 
 use super::request::Shape;
 use super::state::Extents;
-use crate::os::FRAME;
+use crate::os::{FRAME, GIB};
 use crate::placement::{Extent, Id, Kind, Span};
 
 /// How many free extents a site may reach on each side of the one it is built around.
@@ -14,6 +14,9 @@ const REACH: usize = 3;
 pub const MOST_PIECES: usize = 2 * REACH + 1;
 /// How many of the largest warm extents are tried as that one.
 const CANDIDATES: usize = 8;
+/// Blocks that follow their warm extents wander up the zone, and each address that they have
+/// visited costs bookkeeping. Once this much lies vacant behind them, they turn back.
+const MOST_LEFT_BEHIND: usize = GIB;
 
 /// The part of a site that came from one free extent.
 #[derive(Clone, Copy)]
@@ -34,8 +37,11 @@ pub struct Site {
 /// The span for a block, and the free extent in which it starts.
 pub fn choose(extents: &Extents, shape: Shape, recycle: bool) -> Option<(Extent, Span)> {
     let anchors = extents.falling(Kind::Warm).take(if recycle { CANDIDATES } else { 0 });
+    let top = extents.falling(Kind::Vacant).next().map(|top| top.span);
+    let barred = top.filter(|top| extents.total(Kind::Vacant) - top.len() > MOST_LEFT_BEHIND);
     let warmest = anchors
         .filter_map(|anchor| around(extents, anchor, shape))
+        .filter(|(_, span)| barred.is_none_or(|top| span.overlap(top).is_empty()))
         .min_by_key(|&(first, span)| cold_bytes(extents, first, span));
     warmest.or_else(|| {
         let fit = |kind| extents.best_fit(kind, shape.len, shape.align);
